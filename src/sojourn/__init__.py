@@ -1,0 +1,1 @@
+"""Retention forecasts from raw event logs."""

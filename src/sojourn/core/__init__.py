@@ -1,0 +1,1 @@
+"""States, time, statistics, config and errors: what every other layer speaks in."""

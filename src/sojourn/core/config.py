@@ -1,0 +1,239 @@
+"""The job file."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from sojourn.core.errors import ConfigError
+from sojourn.core.limits import MAX_BUCKETS, MAX_HORIZON
+
+CalendarPeriod = Literal["day", "week", "month", "quarter", "year"]
+Name = Annotated[str, Field(min_length=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
+Span = Positive | str
+
+_DAYS_PER_UNIT = {"s": 1 / 86400, "m": 1 / 1440, "h": 1 / 24, "d": 1.0, "w": 7.0}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Input(Section):
+    path: Name | None = None
+    user: Name
+    time: Name
+    state: Name | None = None
+    event: Name | None = None
+    timezone: str = "UTC"
+    time_format: Name | None = None
+    follow_up: Literal["as_of", "last_event"] = "as_of"
+    encoding: str = "utf-8"
+
+    @property
+    def numeric(self) -> bool:
+        """Whether time is a plain number rather than a point in the calendar."""
+        return self.time_format == "number"
+
+    @property
+    def label(self) -> str | None:
+        """The column that says what happened, if there is one."""
+        return self.state or self.event
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError('must name a time zone, such as "America/New_York"') from None
+        return name
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "a".encode(name)
+        except LookupError:
+            raise ValueError('must name a text encoding, such as "cp1252" or "utf-16"') from None
+        return name
+
+
+class States(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    order: tuple[Name, ...] | None = None
+    allowed: dict[Name, tuple[Name, ...]] | None = None
+    enter: dict[Name, Name] = {}
+    activity: tuple[Name, ...] | None = None
+    active: Name = "active"
+    inactive: Name = "inactive"
+    timeout: Span | None = None
+    timeout_from: tuple[Name, ...] | None = None
+
+
+class ModelOptions(Section):
+    period: CalendarPeriod | Literal["continuous"] | Positive
+    family: Literal["auto", "markov", "mixture"] = "auto"
+    features: tuple[Name, ...] = ()
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    @property
+    def continuous(self) -> bool:
+        return self.period == "continuous"
+
+
+class ForecastOptions(Section):
+    horizon: Span | Annotated[tuple[Span, ...], Field(min_length=1, max_length=MAX_HORIZON)]
+    user_horizons: Annotated[tuple[Span, ...], Field(min_length=1)] | None = None
+
+
+class Output(Section):
+    path: Name | None = None
+
+
+class Engine(Section):
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    buckets: Annotated[int, Field(ge=1, le=MAX_BUCKETS)] | None = None
+
+    @field_validator("buckets")
+    @classmethod
+    def _power_of_two(cls, buckets: int | None) -> int | None:
+        if buckets and buckets.bit_count() != 1:
+            raise ValueError("must be a power of two")
+        return buckets
+
+
+class Job(Section):
+    input: Input
+    states: States = States()
+    model: ModelOptions
+    forecast: ForecastOptions
+    output: Output = Output()
+    engine: Engine = Engine()
+
+    @property
+    def horizons(self) -> tuple[float, ...]:
+        """Every horizon to forecast, ascending, in the model's unit of time."""
+        horizon = self.forecast.horizon
+        if self.model.continuous:
+            spans = horizon if isinstance(horizon, tuple) else (horizon,)
+            return tuple(sorted({self.span(span, "[forecast].horizon") for span in spans}))
+        if not isinstance(horizon, float) or not horizon.is_integer() or horizon > MAX_HORIZON:
+            raise ValueError(
+                f"[forecast].horizon must be a whole number of periods, from 1 to {MAX_HORIZON:,}"
+            )
+        return tuple(range(1, int(horizon) + 1))
+
+    @property
+    def user_horizons(self) -> tuple[float, ...]:
+        """The horizons that get a row per user."""
+        chosen, horizons = self.forecast.user_horizons, self.horizons
+        if chosen is None:
+            return horizons
+        if self.model.continuous:
+            chosen = tuple(self.span(span, "[forecast].user_horizons") for span in chosen)
+        if not set(chosen) <= set(horizons):
+            raise ValueError("[forecast].user_horizons must be among those of [forecast].horizon")
+        return tuple(horizon for horizon in horizons if horizon in chosen)
+
+    @property
+    def timeout(self) -> float | None:
+        """The silence that times out, in days or the numeric axis's unit."""
+        if self.states.timeout is not None:
+            return self.span(self.states.timeout, "[states].timeout")
+        if not self.model.continuous or self.input.state:
+            return None
+        if self.input.numeric:
+            raise ValueError("set [states].timeout to the gap that ends a session")
+        return self.span("30m", "[states].timeout")
+
+    def span(self, span: float | str, key: str) -> float:
+        """A length of time in days, or in the numeric axis's unit."""
+        if not isinstance(span, str):
+            return span
+        if self.input.numeric:
+            raise ValueError(f'{key} must be a plain number, because time_format is "number"')
+        match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", span.strip())
+        if not match or not float(match[1]):
+            raise ValueError(
+                f'{key} is {span!r}; write a duration like "45s", "30m", "12h" or "90d"'
+            )
+        return float(match[1]) * _DAYS_PER_UNIT[match[2]]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        source, states, period = self.input, self.states, self.model.period
+        if source.numeric and period in get_args(CalendarPeriod):
+            raise ValueError(
+                f'[model].period is "{period}", but time_format = "number" has no calendar. '
+                "Give the period as a number, or remove time_format"
+            )
+        if not source.numeric and isinstance(period, float):
+            raise ValueError('a number as [model].period needs time_format = "number" in [input]')
+        if source.state and source.event:
+            raise ValueError("[input] names both a state column and an event column. Keep one")
+        if (states.enter or states.activity is not None) and not source.event:
+            raise ValueError("the rules in [states] need [input].event, the column of event names")
+        if states.active == states.inactive:
+            raise ValueError("[states].active and [states].inactive must differ")
+        _ = self.user_horizons, self.timeout
+        return self
+
+
+JobLike = Job | Mapping[str, Any] | str | PathLike[str]
+
+
+def load_job(job: JobLike) -> Job:
+    """Check a job. Its relative paths start at its file, or else at the working directory."""
+    if isinstance(job, Job):
+        return job
+    name, folder = "The job", Path.cwd()
+    if not isinstance(job, Mapping):
+        name, folder = str(job), Path(job).absolute().parent
+        try:
+            job = tomllib.loads(Path(job).read_text("utf-8-sig"))
+        except OSError as error:
+            raise ConfigError(f"Cannot read the job file {name}: {error.strerror}.") from None
+        except ValueError as error:
+            raise ConfigError(f"{name} is not a TOML file in UTF-8: {error}.") from None
+    try:
+        return Job.model_validate({key: _anchored(value, folder) for key, value in job.items()})
+    except ValidationError as error:
+        raise ConfigError(f"{name}: {_explain(error)}") from None
+
+
+def _anchored(section: Any, folder: Path) -> Any:
+    path = section.get("path") if isinstance(section, Mapping) else None
+    if not path or not isinstance(path, str | PathLike) or "://" in str(path):
+        return section
+    return {**section, "path": str(folder / Path(path).expanduser())}
+
+
+def _explain(error: ValidationError) -> str:
+    """One sentence per key, although pydantic reports each alternative of a union."""
+    sentences: dict[str, str] = {}
+    for problem in error.errors():
+        place = [str(part) for part in problem["loc"][:2]]
+        key = ".".join([f"[{place[0]}]", *place[1:]]) if place else ""
+        if problem["type"] == "extra_forbidden":
+            owner: Any = Job.model_fields[place[0]].annotation if place[1:] else Job
+            close = difflib.get_close_matches(place[-1].lower(), owner.model_fields, n=1)
+            cure = f"Did you mean {close[0]}?" if close else f"Use {', '.join(owner.model_fields)}."
+            sentence = f"{key} is not known. {cure}"
+        elif problem["type"] == "missing":
+            sentence = f"{key} is missing. Add it."
+        elif problem["type"] == "value_error":
+            sentence = f"{key} {problem['ctx']['error']}.".lstrip()
+        else:
+            wanted = problem["msg"].replace("Input should", "it should")
+            sentence = f"{key} is {problem['input']!r}, but {wanted}."
+        sentences.setdefault(key, sentence)
+    return " ".join(sentences.values())

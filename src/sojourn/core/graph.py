@@ -1,0 +1,33 @@
+"""The states, and which moves between them are possible."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sojourn.core.arrays import Bools, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """`allowed[i, j]` says that state j can follow state i.
+
+    In discrete time the diagonal says that a state can last another period; in continuous time it
+    is false. A state with nothing allowed after it is never left.
+    """
+
+    states: tuple[str, ...]
+    allowed: Bools
+    continuous: bool
+
+    @cached_property
+    def edges(self) -> Ints:
+        """(edges, 2): source and target of each move that has a parameter, in row-major order.
+
+        In continuous time that is every allowed move. In discrete time a state's moves break a
+        stick in the order of their targets, and the last one takes what is left, so it has none.
+        """
+        free = self.allowed.copy()
+        if not self.continuous:
+            free &= np.cumsum(free, axis=1) < free.sum(axis=1, keepdims=True)
+        return np.argwhere(free)

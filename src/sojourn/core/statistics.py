@@ -1,0 +1,39 @@
+"""What the models need to know of each user's past."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from sojourn.core.arrays import Array, Floats, Ints, Keys
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """The sufficient statistics of some users: a partition, small enough to hold in memory.
+
+    Time is in periods, or in continuous time in days or the input's own unit. Arrays that were read
+    from storage are read-only.
+    """
+
+    counts: Ints
+    """(users, states, states) int32: moves from i to j. In discrete time, stays on the diagonal."""
+    exposure: Floats
+    """(users, states) float64: time at risk of leaving. In discrete time, the row sums of counts."""
+    state: Ints
+    """(users,) int32: the state at the end of follow-up."""
+    key: Keys
+    """(users,) a well-mixed hash of the user's id: the stable identity behind their randomness."""
+    features: Mapping[str, Array] = field(default_factory=dict)
+    """(users,) each: float64 with NaN, or text objects with None, as last known."""
+
+    def __len__(self) -> int:
+        return len(self.state)
+
+    def __getitem__(self, users: Array | slice) -> Self:
+        return type(self)(
+            self.counts[users],
+            self.exposure[users],
+            self.state[users],
+            self.key[users],
+            {name: values[users] for name, values in self.features.items()},
+        )

@@ -1,0 +1,58 @@
+"""The one way in which kernels are compiled and cached."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use: serial and without the GIL, so that the engine owns the threads."""
+    return _compile(function)
+
+
+def vector_kernel(function: Function) -> Function:
+    """A kernel whose sums may be reordered and fused, which lets the compiler vectorise them."""
+    return _compile(function, fastmath={"reassoc", "contract", "arcp", "nsz"})
+
+
+def inline_kernel(function: Function) -> Function:
+    """A small helper that is copied into its callers, so passing it arrays costs nothing."""
+    return _compile(function, forceinline=True)
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    folder = _cache_folder(function.__module__)
+    # Numba reads this setting while it decorates, so other libraries never see our folder.
+    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
+    try:
+        return numba.njit(nogil=True, error_model="numpy", cache=bool(folder), **options)(function)
+    finally:
+        numba.config.CACHE_DIR = theirs
+
+
+@cache
+def _cache_folder(module: str) -> str:
+    """A folder named after the module's source, or "" if none can be written."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    folder = Path(os.environ.get("SOJOURN_CACHE") or Path(home, "sojourn"), _digest(module))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return ""
+    return str(folder) if os.access(folder, os.W_OK) else ""
+
+
+@cache
+def _digest(module: str) -> str:
+    """Covers imported kernels too: Numba alone would serve stale code after one of them changes."""
+    source = Path(__file__).with_name(module.rpartition(".")[2] + ".py").read_text("utf-8")
+    imported = re.findall(r"^from (sojourn\.kernels\.\w+) import", source, re.MULTILINE)
+    return hashlib.sha256("".join([source, *map(_digest, imported)]).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Reading users' files, and our own versioned formats."""
