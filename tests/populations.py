@@ -1,0 +1,89 @@
+"""Users for the fitting tests, and the paper's likelihoods as it prints them."""
+
+import csv
+from collections import defaultdict
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from scipy.special import betaln, gammaln
+
+from sojourn.core.config import ModelOptions
+from sojourn.core.graph import Graph
+from sojourn.core.statistics import Statistics
+from sojourn.inference import fit
+
+from support import shared
+
+
+def users(counts, exposure=None):
+    """Statistics; in discrete time unless the exposure is given."""
+    counts = np.asarray(counts, np.int32)
+    exposure = np.asarray(counts.sum(axis=2) if exposure is None else exposure, float)
+    size = len(counts)
+    return Statistics(counts, exposure, np.zeros(size, np.int32), np.arange(size, dtype=np.uint64))
+
+
+def graph_of(allowed, continuous=False):
+    return Graph(tuple("abcdef"[: len(allowed)]), np.array(allowed, bool), continuous)
+
+
+def one_edge(counts, exposure, continuous):
+    """Users and a graph whose only edge leads from "b" to "a"."""
+    moves = np.zeros((len(counts), 2, 2))
+    moves[:, 1, 0] = counts
+    if continuous:
+        times = np.column_stack([np.zeros(len(counts)), exposure])
+        return users(moves, times), graph_of([[0, 0], [1, 0]], continuous)
+    moves[:, 1, 1] = np.subtract(exposure, counts)
+    return users(moves), graph_of([[1, 0], [1, 1]])
+
+
+def fitted(statistics, graph, family="mixture", parts=1, threads=None):
+    partitions = [partial(statistics.__getitem__, slice(i, None, parts)) for i in range(parts)]
+    options = ModelOptions(period="continuous" if graph.continuous else "day", family=family)
+    return fit(partitions, graph, options, threads=threads)
+
+
+def from_paths(paths, continuous):
+    """Statistics of lists of (time, state), and the graph of the moves seen."""
+    states = sorted({state for path in paths for _, state in path})
+    counts = np.zeros((len(paths), len(states), len(states)))
+    exposure = np.zeros((len(paths), len(states)))
+    for user, path in enumerate(paths):
+        for (start, source), (end, target) in pairwise(path):
+            exposure[user, states.index(source)] += float(end) - float(start) if continuous else 1
+            if source != target or not continuous:
+                counts[user, states.index(source), states.index(target)] += 1
+    return users(counts, exposure), Graph(tuple(states), counts.any(axis=0), continuous)
+
+
+def from_shared(name, continuous):
+    """A file that is sorted in time, with user, time and state as its first columns."""
+    paths = defaultdict(list)
+    with shared(name).open() as file:
+        for user, time, state, *_ in list(csv.reader(file))[1:]:
+            paths[user].append((time, state))
+    return from_paths(list(paths.values()), continuous)
+
+
+def simulated(continuous, size=400, seed=0):
+    """Three states with spread on every edge; a fifth of the users were never in each state."""
+    random = np.random.default_rng(seed)
+    present = random.random((size, 3)) < 0.8
+    if continuous:
+        allowed = ~np.eye(3, dtype=bool)
+        exposure = random.exponential(10, (size, 3)) * present
+        rates = random.gamma(2, 1 / 4, (size, 3, 3)) * allowed
+        return users(random.poisson(rates * exposure[..., None]), exposure), graph_of(allowed, True)
+    steps = random.integers(1, 30, (size, 3)) * present
+    counts = random.multinomial(steps, random.dirichlet([1, 2, 3], (size, 3)))
+    return users(counts), graph_of(np.ones((3, 3)))
+
+
+def paper_factor(counts, exposure, alpha, beta, continuous):
+    """One edge's log factor of eq. 5 or eq. 2."""
+    if continuous:
+        normaliser = alpha * np.log(beta) - gammaln(alpha)
+        return gammaln(alpha + counts) - (alpha + counts) * np.log(beta + exposure) + normaliser
+    return betaln(alpha + counts, beta + exposure - counts) - betaln(alpha, beta)
