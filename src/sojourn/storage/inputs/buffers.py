@@ -1,0 +1,72 @@
+"""Between Arrow and NumPy by raw buffers, because pyarrow's own conversions import pandas."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from sojourn.core.arrays import Array, Bools, Floats
+
+
+def view(array: pa.Array, dtype: type[np.generic]) -> Array:
+    """The values in place. Those under nulls are arbitrary."""
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+
+
+def floats(array: pa.Array) -> Floats:
+    """Numbers as float64, with NaN for null."""
+    values = view(array.cast(pa.float64(), safe=False), np.float64)
+    return np.where(flags(array.is_valid()), values, np.nan) if array.null_count else values
+
+
+def flags(array: pa.Array) -> Bools:
+    """Booleans, with false for null."""
+    if not len(array):
+        return np.empty(0, np.bool_)
+    bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
+    values = bits[array.offset : array.offset + len(array)].view(np.bool_)
+    return values & flags(array.is_valid()) if array.null_count else values
+
+
+def wrap(values: Array, valid: Bools | None = None) -> pa.Array:
+    """Numbers or booleans as an Arrow array."""
+    data = _bits(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))
+    validity = None if valid is None else _bits(valid)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def texts(values: Sequence[str]) -> pa.Array:
+    encoded = [value.encode(errors="replace") for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+
+
+def blob(data: bytes | memoryview) -> pa.Array:
+    """Bytes as one binary value, which Arrow's functions can search without the GIL."""
+    offsets = pa.py_buffer(np.array([0, len(data)], np.int32))
+    return pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
+
+
+def characters(text: pa.Array) -> Array:
+    """The bytes of all the strings, end to end."""
+    if not len(text):
+        return np.empty(0, np.uint8)
+    _, offsets, data = text.buffers()
+    ends = np.frombuffer(offsets, np.int32, text.offset + len(text) + 1)
+    return np.frombuffer(data or b"", np.uint8)[ends[text.offset] : ends[-1]]
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One array, copied only if there are several chunks."""
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    return pa.concat_arrays(column.chunks) if column.num_chunks else pa.nulls(0, column.type)
+
+
+def _bits(values: Bools) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(values, bitorder="little"))

@@ -1,0 +1,125 @@
+"""Parquet and Arrow IPC files."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sojourn.core.config import Input
+from sojourn.storage.files import open_file
+from sojourn.storage.inputs.columns import Address, Wanted, addresses, locate, select
+from sojourn.storage.inputs.conventions import SAMPLE_ROWS
+from sojourn.storage.inputs.listing import InputFile
+from sojourn.storage.inputs.rows import CHUNK_ROWS, Extent, Layout, Rows, Survey
+from sojourn.storage.inputs.times import is_calendar
+from sojourn.storage.inputs.values import as_text
+
+SPLIT_ROWS = CHUNK_ROWS
+
+
+@dataclass(frozen=True)
+class Parquet(Layout):
+    path: str
+    found: Mapping[str, Address]
+    repetitive: Sequence[str] = ()
+    """Columns to leave as dictionaries."""
+
+    def read(self, start: int, stop: int | None) -> Iterator[Rows]:
+        with open_file(self.path) as stream:
+            file = _open_parquet(stream, self.repetitive)
+            yield from _batches(
+                file, range(file.num_row_groups)[start:stop], self.found, CHUNK_ROWS
+            )
+
+
+@dataclass(frozen=True)
+class Ipc(Layout):
+    path: str
+    found: Mapping[str, Address]
+    fields: Sequence[int]
+
+    def read(self, start: int, stop: int | None) -> Iterator[Rows]:
+        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=list(self.fields))
+        with open_file(self.path) as stream:
+            file = pa.ipc.open_file(stream, options=options)
+            for index in range(file.num_record_batches)[start:stop]:
+                batch = file.get_batch(index)
+                # Nothing else checks that offsets stay inside the buffers of a damaged file.
+                batch.validate(full=True)
+                for first in range(0, len(batch), CHUNK_ROWS):
+                    part = batch.slice(first, CHUNK_ROWS)
+                    yield Rows.dense(select(part, self.found), len(part))
+
+
+def survey_parquet(file: InputFile, source: Input, wanted: Wanted, keys: Iterable[str]) -> Survey:
+    with open_file(file.path) as stream:
+        parquet = _open_parquet(stream)
+        metadata, schema = parquet.metadata, parquet.schema_arrow
+        if not metadata.num_rows:
+            return Survey(Parquet(file.path, {}), wanted, [], [])
+        found = locate(wanted, list(addresses(schema)), keys)
+        groups = range(metadata.num_row_groups)
+        times: list[str] = []
+        if _needs_sample(schema, found.get(source.time)):
+            column = {source.time: found[source.time]}
+            times = _sample(_batches(parquet, groups, column, SAMPLE_ROWS), source.time)
+    label = found.get(source.label or "", ())
+    layout = Parquet(file.path, found, label if len(label) == 1 else ())
+    extents = _extents([metadata.row_group(group).num_rows for group in groups], file.size)
+    return Survey(layout, found, extents, times)
+
+
+def survey_ipc(file: InputFile, source: Input, wanted: Wanted, keys: Iterable[str]) -> Survey:
+    with open_file(file.path) as stream:
+        reader = pa.ipc.open_file(stream)
+        schema, batches, length = reader.schema, reader.num_record_batches, reader.count_rows()
+    found = locate(wanted, list(addresses(schema)), keys)
+    tops = {address[0] for address in found.values()}
+    layout = Ipc(file.path, found, [at for at, name in enumerate(schema.names) if name in tops])
+    sampled = _needs_sample(schema, found.get(source.time))
+    times = _sample(layout.read(0, None), source.time) if sampled else []
+    lengths = [(length + batch) // batches for batch in range(batches)]
+    return Survey(layout, found, _extents(lengths, file.size), times)
+
+
+def _open_parquet(stream: pa.NativeFile, repetitive: Sequence[str] = ()) -> pq.ParquetFile:
+    # A buffer makes pages stream, so a huge row group is never held whole. Spark's INT96 times
+    # would overflow as nanoseconds.
+    return pq.ParquetFile(
+        stream,
+        read_dictionary=list(repetitive),
+        buffer_size=1 << 20,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us",
+    )
+
+
+def _batches(
+    file: pq.ParquetFile, groups: Sequence[int], found: Mapping[str, Address], length: int
+) -> Iterator[Rows]:
+    names = sorted({".".join(address) for address in found.values()})
+    for batch in file.iter_batches(length, list(groups), names, use_threads=False):
+        yield Rows.dense(select(batch, found), len(batch))
+
+
+def _needs_sample(schema: pa.Schema, time: Address | None) -> bool:
+    return time is not None and not is_calendar(schema.field(time[0]).type)
+
+
+def _sample(pieces: Iterator[Rows], name: str) -> list[str]:
+    first = next(pieces, None)
+    return as_text(first.columns[name][:SAMPLE_ROWS]).drop_null().to_pylist() if first else []
+
+
+def _extents(lengths: Sequence[int], size: int) -> list[Extent]:
+    """Runs of whole row groups or batches, which share the file's size by their rows."""
+    extents, total = [], sum(lengths)
+    start = rows = done = 0
+    for stop, length in enumerate(lengths, 1):
+        rows += length
+        if rows and (stop == len(lengths) or rows + lengths[stop] > SPLIT_ROWS):
+            share = size * (done + rows) // total - size * done // total
+            extents.append(Extent(start, stop, share, rows))
+            start, rows, done = stop, 0, done + rows
+    return extents

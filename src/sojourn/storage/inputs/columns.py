@@ -1,0 +1,81 @@
+"""Finding the job's columns among those of a file."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sojourn.core.config import Input
+from sojourn.core.errors import ConfigError, DataError
+from sojourn.storage.inputs.buffers import whole
+
+Address = tuple[str, ...]
+"""A column's name in a file, followed by the names of fields nested in it."""
+
+Wanted = Mapping[str, str]
+"""Each column name that the job gives, and the key that gives it."""
+
+_SHOWN = 40
+
+
+def wanted_columns(source: Input, features: Sequence[str]) -> Wanted:
+    keys = {"user": source.user, "time": source.time, "state": source.state, "event": source.event}
+    named = {name: f"[input].{key}" for key, name in keys.items() if name}
+    return dict.fromkeys(features, "[model].features") | named
+
+
+@lru_cache(maxsize=4096)
+def fold(name: str) -> str:
+    """A name without what varies between exports: case, spaces, underscores and hyphens."""
+    return re.sub(r'[\s_"\ufeff-]', "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def locate(
+    wanted: Wanted, present: Sequence[Address], partitions: Iterable[str] = ()
+) -> dict[str, Address]:
+    """Where each wanted column is. One that only a partition supplies is left out."""
+    names, keys, found = [".".join(address) for address in present], list(partitions), {}
+    for name, key in wanted.items():
+        places = [place for place, other in enumerate(names) if other == name]
+        if not places and name not in keys:
+            places = [place for place, other in enumerate(names) if fold(other) == fold(name)]
+        if len(places) > 1:
+            twins = " and ".join(repr(names[place]) for place in places)
+            raise ConfigError(f"{key} is {name!r}, which fits the columns {twins}. Rename one.")
+        if places:
+            found[name] = present[places[0]]
+        elif fold(name) not in map(fold, keys):
+            raise ConfigError(_missing(key, name, names + keys))
+    return found
+
+
+def addresses(fields: Iterable[pa.Field]) -> Iterator[Address]:
+    """Every column of a schema, with structs opened up."""
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from ((field.name, *rest) for rest in addresses(field.type))
+        else:
+            yield (field.name,)
+
+
+def select(table: pa.Table | pa.RecordBatch, found: Mapping[str, Address]) -> dict[str, pa.Array]:
+    columns = {}
+    for name, (top, *nested) in found.items():
+        column = whole(pc.struct_field(table[top], nested) if nested else table[top])
+        if pa.types.is_nested(column.type) and not pa.types.is_run_end_encoded(column.type):
+            raise DataError(f"{name!r} is of type {column.type}. Name a column of single values.")
+        columns[name] = column
+    return columns
+
+
+def _missing(key: str, name: str, names: Sequence[str]) -> str:
+    by_fold = {fold(other): other for other in names}
+    close = difflib.get_close_matches(fold(name), by_fold, n=1, cutoff=0.4)
+    shown = ", ".join(repr(other[:60]) for other in names[:_SHOWN]) or "none"
+    more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
+    cure = f"Did you mean {by_fold[close[0]]!r}?" if close else "Name one of them."
+    return f"{key} names {name!r}, but there is no such column. There are {shown}{more}. {cure}"

@@ -1,0 +1,118 @@
+"""Deciding, once for a whole input, how its times are written."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from sojourn.core.config import Input
+from sojourn.core.errors import ConfigError
+from sojourn.storage.inputs.buffers import wrap
+from sojourn.storage.inputs.clock import FIRST_YEAR, LAST_YEAR
+from sojourn.storage.inputs.dates import translate
+from sojourn.storage.inputs.times import (
+    MARGIN,
+    POINT,
+    Convention,
+    misses,
+    read_times,
+    readings,
+)
+from sojourn.storage.inputs.values import as_text, matches, parse_numbers
+
+SAMPLE_ROWS = 100
+_PATIENCE_ROWS = 1_000_000
+
+
+def decide(
+    sample: pa.Array, columns: Iterable[pa.Array], source: Input, commas_likely: bool = False
+) -> Convention:
+    """From a sample of the times, as text, going on to `columns` only while there is doubt."""
+    sample = as_text(sample).drop_null()
+    if source.numeric:
+        if commas_likely or matches(sample, r"\d,\d").any():
+            return Convention(_vote(sample, columns, source, commas_likely))
+        return Convention()
+    if source.time_format:
+        translate(source.time_format)
+        return Convention()
+    if any(np.isfinite(values).any() for values in readings(sample, source).values()):
+        return Convention(_vote(sample, columns, source, commas_likely))
+    numbers = parse_numbers(sample)
+    years = (numbers >= FIRST_YEAR) & (numbers <= LAST_YEAR)
+    return Convention(years=bool(2 * years.sum() > np.isfinite(numbers).sum() + 0.1 * len(sample)))
+
+
+def check_readable(
+    sample: pa.Array, columns: Iterable[pa.Array], source: Input, convention: Convention
+) -> None:
+    """Refuse times of which none can be read, rather than reject every row."""
+    sample, seen = as_text(sample).drop_null(), 0
+    if not len(sample) or np.isfinite(read_times(sample, source, convention)).any():
+        return
+    for column in columns:
+        if np.isfinite(read_times(column, source, convention)).any():
+            return
+        seen += len(column)
+        if seen >= _PATIENCE_ROWS:
+            break
+    cure = (
+        f"Correct time_format, which is {source.time_format!r}."
+        if source.time_format
+        else 'Set time_format to "number" for a plain numeric axis, or to a pattern such as '
+        '"%d/%m/%Y %H:%M". Save a spreadsheet\'s day numbers as dates.'
+    )
+    raise ConfigError(
+        f"{source.path}: [input].time is {source.time!r}, but its values, such as "
+        f"{sample[0].as_py()[:60]!r}, cannot be read as times. {cure}"
+    )
+
+
+def _vote(
+    sample: pa.Array, columns: Iterable[pa.Array], source: Input, commas_likely: bool
+) -> str | None:
+    """The reading that fails on far fewer distinct values than any other."""
+    failures = Counter[str]()
+    examples: dict[str, str] = {}
+    doubts: dict[frozenset[str], str] = {}
+
+    def count(column: pa.Array) -> list[str]:
+        text = as_text(column).drop_null().unique()
+        rivals = readings(text, source)
+        failures.update(misses(rivals))
+        for name, values in rivals.items():
+            for other, theirs in rivals.items():
+                for value in text.filter(wrap(np.abs(values - theirs) > 0))[:1].to_pylist():
+                    doubts.setdefault(frozenset((name, other)), value)
+                only = np.isfinite(values) & np.isnan(theirs)
+                for value in text.filter(wrap(only))[:1].to_pylist():
+                    examples.setdefault(f"{name} not {other}", value)
+        return sorted(rivals, key=failures.__getitem__)
+
+    best, second, *_ = count(sample)
+    for column in columns if failures[second] < MARGIN * (failures[best] + 1) else ():
+        best, second, *_ = count(column)
+        if failures[second] >= MARGIN:
+            break
+    where = f"{source.path or 'The table'}: {source.time!r}"
+    if failures[best] > max(1, failures[second] / MARGIN) or 0 < failures[best] == failures[second]:
+        one, other = examples[f"{best} not {second}"], examples[f"{second} not {best}"]
+        raise ConfigError(
+            f"{where} holds {one!r}, written {best}, and {other!r}, written {second}. Write all "
+            "times one way" + ("." if source.numeric else ", or set time_format to the right one.")
+        )
+    doubt = doubts.get(frozenset((best, second)))
+    if failures[second] or doubt is None:
+        return best
+    if source.numeric and "," not in doubt and not commas_likely:
+        return POINT
+    cure = (
+        "Save the numbers with commas between fields, a decimal point and no thousands separator."
+        if source.numeric
+        else 'Set time_format in [input] to a pattern such as "%d/%m/%Y" or "%m/%d/%y %H:%M".'
+    )
+    raise ConfigError(
+        f"{where} holds {doubt!r}, which may be written {best} or {second}, and no other value "
+        f"settles it. {cure}"
+    )

@@ -1,0 +1,155 @@
+"""CSV files, with any usual separator."""
+
+import csv
+import io
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from sojourn.core.arrays import Bools
+from sojourn.core.config import Input
+from sojourn.storage.inputs.buffers import texts, view, whole, wrap
+from sojourn.storage.inputs.columns import Wanted, fold, locate
+from sojourn.storage.inputs.conventions import SAMPLE_ROWS
+from sojourn.storage.inputs.quoting import Quoting
+from sojourn.storage.inputs.rows import VALUE_LENGTH, Layout, Rows, Survey, rejects_table
+from sojourn.storage.inputs.text import TextFile
+
+_SEPARATORS = ",;\t|"
+_TITLE_ROWS = 100
+_quoting = cache(Quoting)
+
+
+class Header(NamedTuple):
+    separator: str
+    names: list[str]
+    rows: int
+    """Its own, and those above it."""
+    size: int
+    """The bytes that those rows take."""
+
+
+@dataclass(frozen=True)
+class Delimited(Layout):
+    file: TextFile
+    separator: str
+    width: int
+    places: Mapping[str, int]
+    header_rows: int
+    header_size: int
+
+    def read(self, start: int, stop: int | None) -> Iterator[Rows]:
+        if not start:
+            nothing = dict.fromkeys(self.places, texts([]))
+            yield Rows(nothing, np.empty(0, np.int32), self.header_rows)
+        cut = _quoting(self.separator).last_row_end
+        for block in self.file.blocks(start or self.header_size, stop, cut):
+            yield self._rows(block)
+
+    def _rows(self, block: bytes) -> Rows:
+        table, ragged = self._parse(block, sorted(set(self.places.values())) or [0])
+        length = len(table) + len(ragged)
+        if b'"' in block:
+            _quoting(self.separator).check(block, length)
+        row = np.arange(length, dtype=np.int32)
+        if ragged:
+            row = np.delete(row, list(ragged))
+        if _is_blank(table).any():
+            filled = ~_is_blank(self._parse(block, range(self.width))[0])
+            table, row = table.filter(wrap(filled)), row[filled]
+        faults = {at: line for at, line in ragged.items() if line.strip(f'{self.separator}" \t')}
+        values = texts([line[:VALUE_LENGTH] for line in faults.values()])
+        rejects = [rejects_table(list(faults), "wrong number of fields", values)] if faults else []
+        columns = {name: whole(table[str(place)]) for name, place in self.places.items()}
+        return Rows(columns, row, length, rejects)
+
+    def _parse(self, block: bytes, places: Sequence[int]) -> tuple[pa.Table, dict[int, str]]:
+        """Some columns as text, and the rows that have the wrong number of fields."""
+        ragged, names = {}, list(map(str, places))
+
+        def set_aside(row: arrow_csv.InvalidRow) -> str:
+            ragged[row.number - 1] = row.text
+            return "skip"
+
+        table = arrow_csv.read_csv(
+            pa.BufferReader(block),
+            arrow_csv.ReadOptions(
+                use_threads=False,
+                block_size=len(block) + 1,
+                column_names=list(map(str, range(self.width))),
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self.separator, ignore_empty_lines=False, invalid_row_handler=set_aside
+            ),
+            arrow_csv.ConvertOptions(
+                check_utf8=False,
+                include_columns=names,
+                column_types=dict.fromkeys(names, pa.string()),
+            ),
+        )
+        return table, ragged
+
+
+def survey_delimited(
+    file: TextFile, head: bytes, source: Input, wanted: Wanted, keys: Iterable[str]
+) -> Survey:
+    needed = {fold(name) for name in wanted} - {fold(key) for key in keys}
+    header = _find_header(head.decode(), needed)
+    found = locate(wanted, [(name,) for name in header.names], keys)
+    places = {name: header.names.index(address[0]) for name, address in found.items()}
+    body = _records(io.StringIO(head[header.size :].decode(), newline=""), header.separator)
+    sample = list(itertools.islice(body, SAMPLE_ROWS))
+    width = _width(header.names, sample)
+    layout = Delimited(file, header.separator, width, places, header.rows, header.size)
+    at = places.get(source.time)
+    times = [] if at is None else [fields[at] for fields in sample if len(fields) == width]
+    extents = file.extents(header.size, head, _quoting(header.separator).row_end)
+    return Survey(layout, found, extents, times, commas_likely=header.separator == ";")
+
+
+def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    with suppress(csv.Error):
+        yield from csv.reader(lines, delimiter=separator)
+
+
+def _find_header(head: str, needed: set[str]) -> Header:
+    """The first row that holds the needed names or, for the error's sake, the likeliest row."""
+    best, best_score = Header(",", [], 0, 0), (-1, -1)
+    for separator in sorted(_SEPARATORS, key=head[:1000].count, reverse=True):
+        lines = io.StringIO(head, newline="")
+        lines.seek(head.startswith("\ufeff"))
+        for rows, names in enumerate(itertools.islice(_records(lines, separator), _TITLE_ROWS), 1):
+            score = len(needed.intersection(map(fold, names))), sum(map(bool, names))
+            if score > best_score:
+                size = len(head[: lines.tell()].encode())
+                best, best_score = Header(separator, names, rows, size), score
+                if score[0] == len(needed):
+                    return best
+    return best
+
+
+def _width(names: Sequence[str], sample: Sequence[Sequence[str]]) -> int:
+    """The header's, unless it or the rows, but not both, end with a separator."""
+    widths = Counter(
+        len(fields)
+        for fields in sample
+        if any(fields) and not "".join([*fields[len(names) :], *names[len(fields) :]]).strip()
+    )
+    return max([len(names), *widths], key=widths.__getitem__)
+
+
+def _is_blank(table: pa.Table) -> Bools:
+    blank = np.ones(len(table), np.bool_)
+    for column in table.columns:
+        if blank.any():
+            blank &= view(pc.binary_length(pc.ascii_trim_whitespace(whole(column))), np.int32) == 0
+    return blank

@@ -1,0 +1,104 @@
+"""From the rows of a file to events, with a reason for each row left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sojourn.core.arrays import Bools, Floats, Ints
+from sojourn.core.config import Input
+from sojourn.storage.inputs import values
+from sojourn.storage.inputs.buffers import flags, texts, wrap
+from sojourn.storage.inputs.clock import EARLIEST, LATEST
+from sojourn.storage.inputs.columns import addresses, locate, select, wanted_columns
+from sojourn.storage.inputs.conventions import SAMPLE_ROWS, decide
+from sojourn.storage.inputs.rows import VALUE_LENGTH, Rows, blaming, rejects_table
+from sojourn.storage.inputs.times import Convention, read_times
+
+
+@dataclass(frozen=True)
+class Events:
+    """Consecutive rows of a file, of which `length == len(time) + blank + len(rejects)`."""
+
+    user: pa.Array
+    """Int64 or text, with no nulls."""
+    time: Floats
+    """Microseconds since 1970 in UTC, or the number itself on a numeric axis. May be read-only."""
+    label: pa.DictionaryArray | None
+    """Text, with no nulls. Each entry of the dictionary is distinct, and is used."""
+    features: dict[str, pa.Array]
+    """Float64 or text, with nulls."""
+    row: Ints
+    """Each event's position among the rows covered, from 0."""
+    length: int
+    blank: int
+    """How many rows were empty, titles or the header."""
+    rejects: pa.Table
+    """`row`, `reason` and the offending `value`, in the order of rows."""
+
+
+def clean_table(
+    table: pa.Table | pa.RecordBatch, source: Input, features: Sequence[str] = ()
+) -> Events:
+    """The events of a table in memory, which alone decides how its times are written."""
+    with blaming("the table"):
+        found = locate(wanted_columns(source, features), list(addresses(table.schema)))
+        columns = select(table, found)
+        times = values.plain(columns[source.time])
+        sample = values.as_text(values.spread(times, SAMPLE_ROWS))
+    convention = decide(sample, [times], source)
+    with blaming("the table"):
+        return clean(Rows.dense(columns, len(table)), source, features, convention)
+
+
+def clean(rows: Rows, source: Input, features: Sequence[str], convention: Convention) -> Events:
+    columns, row = rows.columns, rows.row
+    ids, times = values.plain(columns[source.user]), values.plain(columns[source.time])
+    user = values.as_user(ids)
+    time = read_times(times, source, convention)
+    label = values.as_label(columns[source.label]) if source.label else None
+    extras = {name: values.as_feature(columns[name]) for name in features}
+    rejects = [rejects_table([], "", texts([])), *rows.rejects]
+    keep = np.ones(len(row), np.bool_)
+
+    def reject(reason: str, faulty: Bools | None, shown: pa.Array | None = None) -> None:
+        """Each row is rejected once, for its first fault."""
+        if faulty is None or not (faulty := faulty & keep).any():
+            return
+        keep[faulty] = False
+        value = pa.repeat(texts([""])[0], int(faulty.sum()))
+        if shown is not None:
+            value = pc.utf8_slice_codeunits(_spell(shown, faulty), 0, VALUE_LENGTH)
+        rejects.append(rejects_table(row[faulty], reason, value))
+
+    reject("no user", _nulls(user))
+    reject("rounded user id", values.is_rounded(ids, user), user)
+    earliest, latest = (-np.inf, np.inf) if source.numeric else (EARLIEST - 1, LATEST)
+    if len(time) and not earliest < time.min() <= time.max() < latest:
+        unread, missing = ~np.isfinite(time), np.zeros(len(time), np.bool_)
+        missing[unread] = flags(_spell(times, unread).is_null())
+        reject("no time", missing)
+        reject("unreadable time", unread, times)
+        reject("implausible time", (time <= earliest) | (time >= latest), times)
+    if label is not None:
+        reject("no state" if source.state else "no event", _nulls(label))
+
+    blank = rows.length - len(row) - sum(map(len, rows.rejects))
+    if not keep.all():
+        mask = wrap(keep)
+        user, time, row = user.filter(mask), time[keep], row[keep]
+        label = None if label is None else label.filter(mask)
+        extras = {name: column.filter(mask) for name, column in extras.items()}
+    label = None if label is None else values.without_unused(label)
+    rejected = pa.concat_tables(rejects).sort_by("row") if rejects[1:] else rejects[0]
+    return Events(user, time, label, extras, row, rows.length, blank, rejected)
+
+
+def _nulls(column: pa.Array) -> Bools | None:
+    return flags(column.is_null()) if column.null_count else None
+
+
+def _spell(column: pa.Array, chosen: Bools) -> pa.Array:
+    return values.as_text(column.filter(wrap(chosen)))

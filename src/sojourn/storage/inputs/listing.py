@@ -1,0 +1,136 @@
+"""Which files a path, folder, glob or URI stands for."""
+
+import hashlib
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from urllib.parse import quote, unquote
+
+import pyarrow as pa
+from pyarrow import fs
+
+from sojourn.core.errors import ConfigError
+from sojourn.storage.files import join, open_file, resolve
+from sojourn.storage.inputs.rows import blaming
+
+_DOCUMENT = re.compile(
+    r"(readme|licen[cs]e|changelog|notice)(\.txt)?|thumbs\.db|desktop\.ini"
+    r"|.*\.(md|rst|pdf|html|docx?|png|jpe?g|toml|ya?ml|sql|py|ipynb|sh|crc|md5|sha256)",
+    re.IGNORECASE,
+)
+_WILDCARD = re.compile(r"[*?\[]")
+_BLOCK_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: str
+    size: int
+    modified_ns: int
+
+
+def list_files(location: str) -> tuple[list[InputFile], dict[str, str]]:
+    """The files to read, sorted by path, and those passed over, each with the reason."""
+    try:
+        system, path = resolve(location)
+        found = {info.path: info for info in _expand(system, path.rstrip("/") or "/")}
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise ConfigError(f"Cannot list {location}: {error}. Correct [input].path.") from None
+    files, skipped = [], {}
+    for name, info in sorted(found.items()):
+        place = _locate(name, location, path)
+        if name != path and _DOCUMENT.fullmatch(info.base_name):
+            skipped[place] = "not data"
+        elif not info.size:
+            skipped[place] = "empty"
+        else:
+            files.append(InputFile(place, info.size, info.mtime_ns or 0))
+    if not files:
+        reasons = " or ".join(sorted(set(skipped.values())))
+        seen = f" What is there is {reasons}." if skipped else ""
+        raise ConfigError(f"There are no files to read at {location}.{seen} Correct [input].path.")
+    return files, skipped
+
+
+def partitions(location: str) -> dict[str, str]:
+    """The keys and values of folders named key=value. A null value is empty."""
+    folders = resolve(location)[1].split("/")[:-1] if "=" in location else []
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+    return {
+        unquote(key): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for key, value in pairs
+    }
+
+
+def find_duplicates(files: Sequence[InputFile], context: Mapping[str, Hashable]) -> dict[str, str]:
+    """Each file that has the content and the context of an earlier one, and that one."""
+    tests: list[Callable[[InputFile], Hashable]] = [
+        lambda file: (file.size, context[file.path]),
+        lambda file: _digest(file.path, _BLOCK_BYTES),
+        lambda file: file.size > _BLOCK_BYTES and _digest(file.path, file.size),
+    ]
+    groups = [list(files)]
+    for test in tests:
+        alike = defaultdict(list)
+        for number, group in enumerate(groups):
+            for file in group:
+                alike[number, test(file)].append(file)
+        groups = [group for group in alike.values() if len(group) > 1]
+    return {copy.path: first.path for first, *copies in groups for copy in copies}
+
+
+def _digest(location: str, size: int) -> bytes:
+    digest = hashlib.sha256()
+    with blaming(location), open_file(location) as file:
+        while size > 0 and (block := file.read(min(size, 128 * _BLOCK_BYTES))):
+            digest.update(block)
+            size -= len(block)
+    return digest.digest()
+
+
+def _expand(system: fs.FileSystem, path: str) -> Iterator[fs.FileInfo]:
+    """A path that exists is taken as it is, so names may hold brackets."""
+    root, pattern = path, list[str]()
+    while (info := system.get_file_info(root)).type == fs.FileType.NotFound:
+        if not _WILDCARD.search(root):
+            return iter(())
+        root, name = posixpath.split(root)
+        pattern.insert(0, name)
+    return _walk(system, info, pattern)
+
+
+def _walk(system: fs.FileSystem, info: fs.FileInfo, pattern: list[str]) -> Iterator[fs.FileInfo]:
+    """The files at or below whatever the parts of a glob match."""
+    if info.type != fs.FileType.Directory:
+        if info.is_file and pattern in ([], ["**"]):
+            yield info
+        return
+    part, *rest = pattern or ["*"]
+    if part == "**" and rest:
+        yield from _walk(system, info, rest)
+    for child in system.get_file_info(fs.FileSelector(info.path)):
+        name = child.base_name
+        if name in ("_delta_log", ".hoodie"):
+            raise ConfigError(
+                f"{info.path} is a Delta or Hudi table, whose files include deleted and replaced "
+                "rows. Export it as plain Parquet."
+            )
+        hidden = name.startswith((".", "_", "~$")) and name[0] != part[0]
+        if not hidden and fnmatchcase(name, part):
+            yield from _walk(system, child, pattern if part == "**" else rest)
+
+
+def _locate(name: str, location: str, path: str) -> str:
+    """The path or URI of a file that was found by resolving `location` to `path`."""
+    if "://" not in location:
+        return name
+    if name == path:
+        return location
+    folder, mark, options = location.partition("?")
+    folder, path = folder.rstrip("/"), path.rstrip("/")
+    while not name.startswith(path + "/"):
+        folder, path = folder.rpartition("/")[0], path.rpartition("/")[0]
+    return join(folder + mark + options, quote(name[len(path) + 1 :], safe="/="))

@@ -1,0 +1,118 @@
+"""Dividing the input into splits on the driver, and reading each one on a worker."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from sojourn.core.config import Input
+from sojourn.core.errors import ConfigError
+from sojourn.storage.inputs.buffers import texts
+from sojourn.storage.inputs.columns import Wanted, fold, wanted_columns
+from sojourn.storage.inputs.conventions import check_readable, decide
+from sojourn.storage.inputs.events import Events, clean
+from sojourn.storage.inputs.formats import survey
+from sojourn.storage.inputs.listing import InputFile, find_duplicates, list_files, partitions
+from sojourn.storage.inputs.rows import Extent, Layout, Rows, Survey, blaming, gather
+from sojourn.storage.inputs.times import Convention
+
+
+@dataclass(frozen=True)
+class Split:
+    """A part of one file, with all that is needed to read it."""
+
+    file: str
+    index: int
+    """Its order within the file."""
+    extent: Extent
+    layout: Layout
+    constants: Mapping[str, str]
+    """The columns that the file's partitions supply."""
+    source: Input
+    features: tuple[str, ...]
+    convention: Convention = field(default_factory=Convention)
+
+    @property
+    def size(self) -> int:
+        """Its share of the file's bytes."""
+        return self.extent.size
+
+    @property
+    def estimated_rows(self) -> int:
+        return self.extent.estimated_rows
+
+
+@dataclass(frozen=True)
+class Plan:
+    files: tuple[InputFile, ...]
+    """Those that are read, sorted by path."""
+    duplicates: dict[str, str]
+    """Each file left out as a copy, and the file that it copies."""
+    skipped: dict[str, str]
+    """Each other file left out, and why."""
+    splits: tuple[Split, ...]
+
+    @property
+    def estimated_rows(self) -> int:
+        return sum(split.estimated_rows for split in self.splits)
+
+
+def plan_input(source: Input, features: Sequence[str] = ()) -> Plan:
+    """Reads the start of each file, and more only if that leaves the times in doubt."""
+    if source.path is None:
+        raise ConfigError("[input].path is missing. Add it.")
+    wanted = wanted_columns(source, features)
+    files, skipped = list_files(source.path)
+    surveys: dict[str, Survey] = {}
+    constants: dict[str, dict[str, str]] = {}
+    for file in files:
+        with blaming(file.path):
+            keys = partitions(file.path)
+            if seen := survey(file, source, wanted, keys):
+                surveys[file.path], constants[file.path] = seen, _constants(wanted, seen, keys)
+            else:
+                skipped[file.path] = "empty"
+    files = [file for file in files if file.path in surveys]
+    duplicates = find_duplicates(files, {path: (*constants[path].items(),) for path in surveys})
+    files = [file for file in files if file.path not in duplicates]
+    splits = [
+        Split(path, index, extent, seen.layout, constants[path], source, tuple(features))
+        for path, seen in surveys.items()
+        if path not in duplicates
+        for index, extent in enumerate(seen.extents)
+    ]
+    times = [time for seen in surveys.values() for time in seen.times]
+    times += [known[source.time] for known in constants.values() if source.time in known]
+    sample = texts(times)
+    commas_likely = any(seen.commas_likely for seen in surveys.values())
+    convention = decide(sample, _times(splits), source, commas_likely)
+    check_readable(sample, _times(splits), source, convention)
+    decided = tuple(replace(split, convention=convention) for split in splits)
+    return Plan(tuple(files), duplicates, skipped, decided)
+
+
+def read_split(split: Split) -> Iterator[Events]:
+    """Chunks of at most about a million rows, read on the calling thread."""
+    with blaming(split.file):
+        for rows in _rows(split):
+            yield clean(rows, split.source, split.features, split.convention)
+
+
+def _constants(wanted: Wanted, seen: Survey, keys: Mapping[str, str]) -> dict[str, str]:
+    by_fold = {fold(key): value for key, value in keys.items()}
+    return {name: by_fold[fold(name)] for name in wanted if name not in seen.found}
+
+
+def _rows(split: Split) -> Iterator[Rows]:
+    for rows in gather(split.layout.read(split.extent.start, split.extent.stop)):
+        constants = {
+            name: pa.repeat(texts([value])[0], len(rows.row))
+            for name, value in split.constants.items()
+        }
+        yield replace(rows, columns={**rows.columns, **constants})
+
+
+def _times(splits: Sequence[Split]) -> Iterator[pa.Array]:
+    for split in splits:
+        with blaming(split.file):
+            yield from (rows.columns[split.source.time] for rows in _rows(split))
