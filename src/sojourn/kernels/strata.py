@@ -1,0 +1,80 @@
+"""Stratified draws from Beta and Gamma distributions, one to a lane."""
+
+import math
+
+import numpy as np
+
+from sojourn.core.arrays import Array, Floats, Keys
+from sojourn.kernels.hashing import mix
+from sojourn.kernels.jit import inline_kernel, kernel
+from sojourn.kernels.lanes import WIDE, exp_and_expm1, filled, lane_sum, load, store
+
+# The table's grid, over log a and log(b / a) for Beta(a, b) with a <= b. Past its ends, strata in
+# units of `logit_deviation` no longer change. A Gamma distribution is the limit of large b.
+LOWEST_LOG_SHAPE, SHAPE_STEP, SHAPES = -10.0, 0.5, 31
+RATIO_STEP, RATIOS = 0.25, 41
+
+
+@inline_kernel
+def _cell(position: float, size: int) -> tuple[int, float]:
+    position = min(max(position, 0.0), size - 1.0)
+    below = min(int(position), size - 2)
+    return below, position - below
+
+
+@kernel
+def draw_factors(
+    mean: Floats,
+    spread: Floats,
+    continuous: bool,
+    key: Keys,
+    seed: np.uint64,
+    table: Floats,
+    net: Array,
+    strata: Floats,
+    factors: Floats,
+) -> None:
+    """Fill `factors` (users, edges, blocks, lanes): a draw's rate, or odds, over its mean's.
+
+    `table` is (SHAPES, RATIOS, blocks, lanes), `net` (edges, blocks * lanes) gives each lane its
+    stratum, and `strata` (edges, blocks, lanes) is scratch space.
+    """
+    edges, blocks = strata.shape[:2]
+    draws = blocks * WIDE
+    ordered, shuffled = strata.ravel(), factors.ravel()
+    for user in range(len(mean)):
+        for edge in range(edges):
+            share = 0.0 if continuous else mean[user, edge]
+            lesser = 1.0 if continuous else max(min(share, 1 - share), 1e-300)
+            odds = 0.0 if continuous else lesser / (1 - lesser)
+            over_a = min(spread[user, edge] / lesser, math.exp(-LOWEST_LOG_SHAPE))
+            over_b = over_a * odds
+            deviation = math.sqrt(over_a * (1 + over_a) + over_b * (1 + over_b))
+            if share > 0.5:
+                deviation = -deviation
+            row, down = _cell((-math.log(over_a) - LOWEST_LOG_SHAPE) / SHAPE_STEP, SHAPES)
+            column, across = _cell(-math.log(odds + 1e-300) / RATIO_STEP, RATIOS)
+
+            taken = left = filled(table, 0.0)
+            for block in range(blocks):
+                near = (row * RATIOS + column) * blocks + block
+                far = near + RATIOS * blocks
+                upper = load(table, near) * (1 - across) + load(table, near + blocks) * across
+                lower = load(table, far) * (1 - across) + load(table, far + blocks) * across
+                factor, _ = exp_and_expm1((upper * (1 - down) + lower * down) * deviation)
+                store(strata, edge * blocks + block, factor)
+                weight = 1 / (factor * share + (1 - share))
+                taken += factor * weight
+                left += weight
+            # Restore the mean by scaling odds: unlike shares, that keeps 0 at 0 and 1 at 1.
+            correction = lane_sum(left) / lane_sum(taken)
+            for block in range(edge * blocks, (edge + 1) * blocks):
+                store(strata, block, load(strata, block) * correction)
+
+        # Each user gets their own digital shift of the net, so that errors cancel in totals.
+        stream = mix(key[user] ^ mix(seed))
+        for edge in range(edges):
+            shift = mix(stream + np.uint64(edge)) & np.uint64(draws - 1)
+            source, target = np.uint64(edge * draws), np.uint64((user * edges + edge) * draws)
+            for lane in range(np.uint64(draws)):
+                shuffled[target + lane] = ordered[source + (net[edge, lane] ^ shift)]
