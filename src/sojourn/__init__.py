@@ -1,1 +1,20 @@
 """Retention forecasts from raw event logs."""
+
+from sojourn.api import fit, forecast, publish, read, run, simulate, summarize
+from sojourn.core.errors import ConfigError, DataError, GateError, SojournError
+from sojourn.core.version import VERSION as __version__  # noqa: N811
+
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "GateError",
+    "SojournError",
+    "__version__",
+    "fit",
+    "forecast",
+    "publish",
+    "read",
+    "run",
+    "simulate",
+    "summarize",
+]

@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from sojourn.core.errors import ConfigError
 from sojourn.core.limits import MAX_BUCKETS, MAX_HORIZON
@@ -26,8 +34,17 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
+def _without_password(path: str) -> str:
+    if re.match(r"\w+://[^/@]*:[^@]*@", path):
+        raise ValueError("holds a password, which runs would record. Put it in the environment")
+    return path
+
+
+Location = Annotated[Name, AfterValidator(_without_password)]
+
+
 class Input(Section):
-    path: Name | None = None
+    path: Location | None = None
     user: Name
     time: Name
     state: Name | None = None
@@ -96,7 +113,7 @@ class ForecastOptions(Section):
 
 
 class Output(Section):
-    path: Name | None = None
+    path: Location | None = None
 
 
 class Engine(Section):

@@ -5,12 +5,15 @@ import os
 import posixpath
 import uuid
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
+from pydantic import BaseModel, ValidationError
 
 from sojourn.core.errors import DataError
+
+Record = TypeVar("Record", bound=BaseModel)
 
 _LOCAL = fs.LocalFileSystem()
 
@@ -57,6 +60,18 @@ def remove_folder(location: str) -> None:
         system.delete_dir(path)
 
 
+def remove_file(location: str) -> None:
+    system, path = resolve(location)
+    with suppress(FileNotFoundError):
+        system.delete_file(path)
+
+
+def copy_folder(source: str, target: str) -> None:
+    for name in list_folder(source):
+        with open_file(join(source, name)) as original, create_file(join(target, name)) as copy:
+            copy.upload(original)
+
+
 def write_text(location: str, text: str) -> None:
     """Readers see the old content or the new, never a part."""
     system, path = resolve(location)
@@ -78,3 +93,14 @@ def read_json(location: str) -> Any:
             return json.loads(file.read())
     except (OSError, ValueError) as error:
         raise DataError(f"Cannot read {location} as JSON: {error}") from None
+
+
+def read_record(location: str, kind: type[Record]) -> Record:
+    """One of our own JSON files. Its `version` field says which formats this release reads."""
+    try:
+        return kind.model_validate(read_json(location))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cure = "Upgrade sojourn" if problem["loc"][-1:] == ("version",) else "Run the job again"
+        place = ".".join(map(str, problem["loc"]))
+        raise DataError(f"Cannot use {location}: {place}: {problem['msg']}. {cure}.") from None

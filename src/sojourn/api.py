@@ -1,0 +1,96 @@
+"""The verbs. A job is the path of a job file, or a dict with the same keys.
+
+Each verb imports its stage when it is called, so that `import sojourn` stays instant.
+"""
+
+from __future__ import annotations
+
+from os import PathLike, fspath
+from typing import TYPE_CHECKING
+
+from sojourn.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from sojourn.core.config import JobLike
+    from sojourn.core.time import When
+    from sojourn.storage.runs import Run
+
+    Location = str | PathLike[str]
+
+
+def run(
+    job: JobLike,
+    events: object = None,
+    *,
+    as_of: When | None = None,
+    model: Location | None = None,
+) -> Run:
+    """Summarize, fit, forecast and publish."""
+    return publish(forecast(fit(summarize(job, events, as_of=as_of), model=model)))
+
+
+def summarize(job: JobLike, events: object = None, *, as_of: When | None = None) -> Run:
+    """Turn the log into each user's history and statistics.
+
+    `events` is a pandas, Polars or Arrow table that stands in for `[input].path`. A job with no
+    `[output]` works in a temporary folder that lasts as long as the result.
+    """
+    from sojourn.core.config import load_job
+    from sojourn.pipelines.summarize import summarize
+
+    return summarize(load_job(job), events, as_of)
+
+
+def fit(job: JobLike | Run, *, as_of: When | None = None, model: Location | None = None) -> Run:
+    """Fit the model to a summarized job, or adopt the saved model.json that `model` names."""
+    summarized = _resume(job, as_of)
+    from sojourn.pipelines.fit import fit
+
+    return fit(summarized, None if model is None else fspath(model))
+
+
+def forecast(job: JobLike | Run, *, as_of: When | None = None) -> Run:
+    """Write the tables and the report of a fitted job."""
+    fitted = _resume(job, as_of)
+    from sojourn.pipelines.forecast import forecast
+
+    return forecast(fitted)
+
+
+def publish(job: JobLike | Run, *, as_of: When | None = None) -> Run:
+    """Check the gates, and point `latest.json` at the job's forecast."""
+    from sojourn.pipelines.publish import publish
+
+    return publish(_resume(job, as_of))
+
+
+def read(output: Location, table: str) -> pa.Table:
+    """A table of the latest run that was published to `output`."""
+    from sojourn.storage.runs import read_latest
+
+    if latest := read_latest(fspath(output)):
+        return latest.table(table)
+    raise ConfigError(f"Nothing is published in {output}. Give a job's [output].path, after a run.")
+
+
+def simulate(users: int = 20_000, days: int = 731, seed: int = 0) -> pa.Table:
+    """The raw log of a made-up music service: plays, subscribes and cancels."""
+    import pyarrow as pa
+
+    from sojourn.models.simulation import simulate_log
+
+    return pa.table(simulate_log(users, days, seed))
+
+
+def _resume(job: JobLike | Run, as_of: When | None) -> Run:
+    from sojourn.core.config import load_job
+    from sojourn.pipelines.ledger import resume
+    from sojourn.storage.runs import Run
+
+    if not isinstance(job, Run):
+        return resume(load_job(job), as_of)
+    if as_of is not None:
+        raise ConfigError("A run keeps the as_of that it was summarized with. Pass as_of there.")
+    return job

@@ -1,0 +1,104 @@
+"""Each command is one verb of the Python API."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sojourn import api
+from sojourn.cli.display import show
+from sojourn.core.errors import ConfigError
+from sojourn.core.version import VERSION
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+JobFile = Annotated[Path, typer.Argument(metavar="JOB.toml", help="The job file.")]
+AsOf = Annotated[
+    str | None,
+    typer.Option(
+        metavar="WHEN",
+        help="Use only events before this date, time or 'now'. By default, where the data end.",
+    ),
+]
+SavedModel = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Score with this model.json instead of fitting.")
+]
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(VERSION)
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Retention forecasts from raw event logs."""
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, typer.Option(help="Where to publish.")] = Path("sojourn-demo"),
+) -> None:
+    """Simulate a realistic log, and run a job on it."""
+    job, log = output / "job.toml", output / "events.parquet"
+    text = files(__package__).joinpath("demo.toml").read_text("utf-8")
+    if (job.exists() or log.exists()) and not (job.exists() and job.read_text("utf-8") == text):
+        raise ConfigError(f"{output} holds a job or log of yours. Choose another --output.")
+    output.mkdir(parents=True, exist_ok=True)
+    job.write_text(text, "utf-8")
+    simulate(log)
+    show(lambda: api.run(job))
+
+
+@app.command()
+def run(job: JobFile, as_of: AsOf = None, model: SavedModel = None) -> None:
+    """Summarize, fit, forecast and publish."""
+    show(lambda: api.run(job, as_of=as_of, model=model))
+
+
+@app.command()
+def summarize(job: JobFile, as_of: AsOf = None) -> None:
+    """Turn the log into each user's history and statistics."""
+    show(lambda: api.summarize(job, as_of=as_of))
+
+
+@app.command()
+def fit(job: JobFile, as_of: AsOf = None, model: SavedModel = None) -> None:
+    """Fit the model to a summarized job."""
+    show(lambda: api.fit(job, as_of=as_of, model=model))
+
+
+@app.command()
+def forecast(job: JobFile, as_of: AsOf = None) -> None:
+    """Write the tables and the report of a fitted job."""
+    show(lambda: api.forecast(job, as_of=as_of))
+
+
+@app.command()
+def publish(job: JobFile, as_of: AsOf = None) -> None:
+    """Check the gates, and point latest.json at the job's forecast."""
+    show(lambda: api.publish(job, as_of=as_of))
+
+
+@app.command()
+def simulate(
+    output: Annotated[Path, typer.Argument(metavar="FILE", help="A .parquet or .csv file.")],
+    users: Annotated[int, typer.Option(min=1, max=5_000_000)] = 20_000,
+    days: Annotated[int, typer.Option(min=1, max=3_660)] = 731,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+) -> None:
+    """Write the raw log of a made-up music service: plays, subscribes and cancels."""
+    from pyarrow import csv, parquet
+
+    write = {".parquet": parquet.write_table, ".csv": csv.write_csv}.get(output.suffix.lower())
+    if not write:
+        raise ConfigError(f"Cannot tell the format of {output}. End its name in .parquet or .csv.")
+    log = api.simulate(users, days, seed)
+    write(log, output)
+    print(f"Simulated {len(log):,} events of {users:,} users in {output}")

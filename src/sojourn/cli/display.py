@@ -1,0 +1,82 @@
+"""Progress while a verb works, and the closing summary."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from sojourn.core import progress
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from sojourn.storage.runs import Run
+
+_MOST_NOTES = 4
+
+
+def show(verb: Callable[[], Run]) -> None:
+    with _listener() as listener, progress.listening(listener):
+        run = verb()
+    print("\n".join(_closing_lines(run)))
+
+
+class _Bars:
+    def __init__(self, bars: Progress) -> None:
+        self.bars = bars
+
+    def begin(self, step: str, total: float | None) -> None:
+        for task in self.bars.task_ids:
+            self.bars.update(task, total=1, completed=1)
+        self.bars.add_task(step, total=total)
+
+    def advance(self, amount: float) -> None:
+        self.bars.advance(self.bars.task_ids[-1], amount)
+
+
+class _Lines:
+    def begin(self, step: str, total: float | None) -> None:
+        print(step, file=sys.stderr, flush=True)
+
+    def advance(self, amount: float) -> None:
+        """A log has no use for a bar."""
+
+
+@contextmanager
+def _listener() -> Iterator[progress.Listener]:
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    columns = *Progress.get_default_columns()[:3], TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+        yield _Bars(bars)
+
+
+def _closing_lines(run: Run) -> Iterator[str]:
+    from sojourn.report.facts import headline, row_counts
+
+    manifest = run.manifest
+    yield "Rows     " + "; ".join(row_counts(manifest.rows))
+    yield f"Users    {manifest.users:,} as of {manifest.as_of}"
+    if "fit" in manifest.stages and not manifest.run:
+        model = run.model
+        yield f"Model    {model.family}, log-likelihood {model.log_likelihood:,.3f}"
+    if manifest.run:
+        table = headline(run, most=6)
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        yield ""
+        for label, *cells in table:
+            yield "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        yield ""
+    for stage in manifest.stages.values():
+        yield from (f"Note     {note}" for note in stage.notes[:_MOST_NOTES])
+        if more := stage.notes[_MOST_NOTES:]:
+            yield f"Note     {len(more)} more are in the manifest and the report."
+    yield f"Files    {run.folder if manifest.run else run.work}"
+    if manifest.run:
+        yield f"Report   {run.folder}/report.html"

@@ -1,0 +1,72 @@
+"""The stretch of time that a run looks at."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from sojourn.core.arrays import Floats, Ints
+from sojourn.core.config import Job
+from sojourn.core.errors import DataError
+from sojourn.core.limits import MAX_PERIODS
+from sojourn.core.survey import Survey, default_as_of
+from sojourn.core.time import Clock, When
+
+
+@dataclass(frozen=True)
+class Window:
+    """Events count from `first` up to `as_of`. Those before `first` or after `last` are strays.
+
+    A *position* in it is a period's number, or in continuous time an instant.
+    """
+
+    clock: Clock
+    first: float
+    as_of: float
+    last: float
+
+    @classmethod
+    def of(cls, job: Job, survey: Survey, as_of: When | None) -> Self:
+        clock = Clock.of(job)
+        if as_of is None:
+            days = survey.main_days()
+            end = default_as_of(days, clock, every_row=job.input.follow_up == "last_event")
+            window = cls(clock, float(days[0, 1]), float(end), float(days[-1, 2]))
+        else:
+            end = clock.instant(as_of)
+            end = end if clock.continuous else clock.start(clock.period_of(end))
+            days = survey.main_days(end)
+            first = days[0, 1] if len(days) else survey.days[0, 1]
+            window = cls(clock, float(first), end, max(end, float(survey.days[-1, 2])))
+        window._check(given=as_of is not None)
+        return window
+
+    @property
+    def end(self) -> float:
+        """The position of `as_of`."""
+        return self.as_of if self.clock.continuous else self.clock.period_of(self.as_of)
+
+    @cached_property
+    def periods(self) -> Ints:
+        """Every period in the window, and the one that starts at `as_of`."""
+        if self.clock.continuous:
+            return np.empty(0, np.int64)
+        return np.arange(self.clock.period_of(self.first), int(self.end) + 1)
+
+    @cached_property
+    def starts(self) -> Floats:
+        return self.clock.starts(self.periods)
+
+    def _check(self, given: bool) -> None:
+        first, as_of = self.clock.text(self.first), self.clock.text(self.as_of)
+        if self.first >= self.as_of:
+            cure = "Give a later as_of" if given else "It covers no whole period: use a shorter one"
+            raise DataError(f"The log begins at {first}, so nothing is before {as_of}. {cure}.")
+        span = 0 if self.clock.continuous else self.end - self.clock.period_of(self.first)
+        if span > MAX_PERIODS or not math.isfinite(self.as_of - self.first):
+            raise DataError(
+                f"From {first} to {as_of} there are more than {MAX_PERIODS:,} periods. "
+                "Use a longer [model].period, or check [input].time and time_format."
+            )

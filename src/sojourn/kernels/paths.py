@@ -1,0 +1,197 @@
+"""From each user's events to their path: the states they pass through, and when each begins.
+
+Events and paths are ragged: user u has the entries from `offsets[u]` up to `offsets[u + 1]`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.core.arrays import Bools, Floats, Ints
+from sojourn.kernels.jit import inline_kernel, kernel
+
+
+class Axis(NamedTuple):
+    """Where instants fall. With no `starts`, time is continuous and a position is an instant."""
+
+    first: float
+    as_of: float
+    first_period: float
+    starts: Floats
+    """Of each period, and last `as_of`."""
+    lapses: Floats
+    """A user whose last event is before `lapses[p]` has timed out by the end of period p."""
+    timeout: float
+    """In continuous time."""
+    to_last_event: bool
+
+
+class Machine(NamedTuple):
+    """What events do: the fields of `Rules`."""
+
+    action: Ints
+    active: int
+    inactive: int
+    times_out: Bools
+
+
+class Paths(NamedTuple):
+    offsets: Ints
+    position: Floats
+    state: Ints
+    end: Floats
+    """Per user: the position at which follow-up stops."""
+
+
+@kernel
+def trace_paths(
+    offsets: Ints, time: Floats, value: Ints, axis: Axis, machine: Machine
+) -> tuple[Paths, Ints]:
+    """Also counts the rows in the window, those of them ignored, and ties between states.
+
+    A user with no event that matters has an empty path.
+    """
+    action, active, inactive, times_out = machine
+    starts, lapses = axis.starts, axis.lapses
+    users, periodic = len(offsets) - 1, len(starts) > 0
+    pace = (len(starts) - 1) / (starts[-1] - starts[0]) if periodic else 0.0
+    bounds, end = np.zeros(users + 1, np.int64), np.zeros(users)
+    position, state = np.empty(2 * len(time) + 1), np.empty(2 * len(time) + 1, np.int32)
+    size = inside = ignored = ties = 0
+    for user in range(users):
+        begin, standing, lapse, now = size, -1, np.inf, 0.0
+        entered_at, entered = -np.inf, -1
+        for row in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
+            instant = time[row]
+            if instant < axis.first or instant >= axis.as_of:
+                continue
+            inside += 1
+            now = axis.first_period + _last_up_to(starts, pace, instant) if periodic else instant
+            effect = action[value[row]]
+            if effect >= 0:
+                # At one instant the state that is last in order wins, whatever the order of rows.
+                if instant == entered_at:
+                    ties += effect != entered
+                    effect = max(effect, entered)
+                standing = entered = effect
+                entered_at = instant
+            elif effect < -1:
+                ignored += 1
+                continue
+            elif (standing < 0 or standing == inactive) and instant != entered_at:
+                standing = active
+            if lapse < now:
+                size = _enter(position, state, begin, size, lapse, inactive)
+            size = _enter(position, state, begin, size, now, standing)
+            if not times_out[standing]:
+                lapse = np.inf
+            elif periodic:
+                lapse = axis.first_period + _last_up_to(lapses, pace, instant) + 1
+            else:
+                lapse = instant + axis.timeout
+        if axis.to_last_event:
+            end[user] = now + periodic
+        else:
+            end[user] = axis.first_period + len(starts) - 1 if periodic else axis.as_of
+        if lapse < end[user]:
+            size = _enter(position, state, begin, size, lapse, inactive)
+        bounds[user + 1] = size
+    return Paths(bounds, position[:size], state[:size], end), np.array([inside, ignored, ties])
+
+
+@inline_kernel
+def _last_up_to(edges: Floats, pace: float, instant: float) -> int:
+    """The index of the last edge at or before `instant`, or -1. Edges are nearly evenly spaced."""
+    index = min(max(int((instant - edges[0]) * pace), 0), len(edges) - 1)
+    while index + 1 < len(edges) and edges[np.uint64(index + 1)] <= instant:
+        index += 1
+    while index >= 0 and edges[np.uint64(index)] > instant:
+        index -= 1
+    return index
+
+
+@inline_kernel
+def _enter(position: Floats, state: Ints, begin: int, size: int, at: float, new: int) -> int:
+    """Append to the path that starts at `begin`. At one position, the last state in force stays."""
+    if size > begin and position[np.uint64(size - 1)] == at:
+        size -= 1
+    position[np.uint64(size)], state[np.uint64(size)] = at, new
+    return size + (size == begin or state[np.uint64(size - 1)] != new)
+
+
+@kernel
+def count_moves(
+    paths: Paths, users: Ints, states: int, periodic: bool, unit: float
+) -> tuple[Ints, Floats]:
+    """Counts and exposure of these users. `unit` is the model's unit of time, in positions."""
+    offsets, position, state, end = paths
+    counts = np.zeros((len(users), states, states), np.int32)
+    exposure = np.zeros((len(users), states))
+    for row in range(len(users)):
+        last = offsets[users[row] + 1] - 1
+        for spell in range(np.uint64(offsets[users[row]]), np.uint64(last)):
+            source, target = np.uint32(state[spell]), np.uint32(state[spell + np.uint64(1)])
+            counts[row, source, target] += 1
+            exposure[row, source] += position[spell + np.uint64(1)] - position[spell]
+        # What follows the last period is not yet known, so it is not a period at risk.
+        exposure[row, state[last]] += end[users[row]] - position[last] - periodic
+        for source in range(states):
+            exposure[row, source] /= unit
+            if periodic:
+                left = 0
+                for target in range(states):
+                    left += counts[row, source, target]
+                counts[row, source, source] = exposure[row, source] - left
+    return counts, exposure
+
+
+@kernel
+def count_cohorts(
+    paths: Paths, users: Ints, cohort: Ints, step: float, to_last_event: bool, table: Ints
+) -> None:
+    """Add to `table`, (2, cohorts, ages + 1, states).
+
+    Its first plane gets the change from the age before in the number of users in each state, and
+    its second the users who enter their last state.
+    """
+    offsets, position, state, end = paths
+    ages = table.shape[2] - 1
+    for row in range(len(users)):
+        first, stop = offsets[users[row]], offsets[users[row] + 1]
+        group, age, until = np.uint32(cohort[row]), np.uint32(0), np.uint32(0)
+        for spell in range(first, stop):
+            age = until
+            finish = position[spell + 1] if spell + 1 < stop else end[users[row]]
+            until = np.uint32(min(np.ceil((finish - position[first]) / step), ages))
+            if spell + 1 == stop:
+                until = max(until, np.uint32(1))
+            table[0, group, age, np.uint32(state[spell])] += 1
+            table[0, group, until, np.uint32(state[spell])] -= 1
+        table[1, group, age, state[stop - 1]] += to_last_event or age < until
+
+
+@kernel
+def add_to_cohorts(probability: Floats, cohort: Ints, age: Ints, table: Floats) -> None:
+    """Add forecasts, (users, horizons, states), to `table` from each user's next `age` on."""
+    for user in range(len(age)):
+        for ahead in range(min(probability.shape[1], table.shape[1] - age[user])):
+            for state in range(probability.shape[2]):
+                table[cohort[user], age[user] + ahead, state] += probability[user, ahead, state]
+
+
+@kernel
+def last_known(offsets: Ints, time: Floats, rank: Floats, first: float, as_of: float) -> Ints:
+    """Each user's last row in the window whose `rank` is not NaN, or -1. The greatest wins a tie."""
+    found = np.full(len(offsets) - 1, -1, np.int64)
+    for user in range(len(found)):
+        for row in range(offsets[user + 1] - 1, offsets[user] - 1, -1):
+            best = found[user]
+            if time[row] < first or (best >= 0 and time[row] < time[best]):
+                break
+            if (
+                time[row] < as_of
+                and not np.isnan(rank[row])
+                and (best < 0 or rank[row] > rank[best])
+            ):
+                found[user] = row
+    return found

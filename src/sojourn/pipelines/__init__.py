@@ -1,0 +1,1 @@
+"""The stages and their gates: config in, manifest out."""

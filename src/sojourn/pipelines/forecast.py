@@ -1,0 +1,28 @@
+"""The third stage: from a model to a complete run folder, which readers do not yet see."""
+
+import time
+
+from sojourn.core import progress
+from sojourn.pipelines import ledger
+from sojourn.report.page import render_report
+from sojourn.storage import files
+from sojourn.storage.model_file import write_model
+from sojourn.storage.runs import Run, new_folder, write_manifest
+from sojourn.transforms import Forecast
+from sojourn.transforms.engine import run_pipeline
+
+
+def forecast(run: Run) -> Run:
+    began = time.perf_counter()
+    run = ledger.rewind(run, "forecast")
+    model, summary, name = run.model, run.summary, new_folder("runs")
+    folder = files.join(run.output, name)
+    with ledger.removed_on_failure(folder):
+        progress.begin("Forecasting", summary.users)
+        run_pipeline([summary], Forecast(run.job, model, folder))
+        files.copy_folder(files.join(run.work, "rejects"), files.join(folder, "rejects"))
+        write_model(files.join(folder, "model.json"), model, run.job)
+        run = ledger.record(run.with_manifest(run=name), "forecast", began, [])
+        files.write_text(files.join(folder, "report.html"), render_report(run))
+        write_manifest(files.join(folder, "manifest.json"), run.manifest)
+    return ledger.save(run)

@@ -1,0 +1,92 @@
+"""What lets stages run apart: the record of those done, and whether it still fits the job."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, get_args
+
+from sojourn.core.config import Job
+from sojourn.core.errors import ConfigError
+from sojourn.core.time import When
+from sojourn.storage import files
+from sojourn.storage.runs import (
+    Run,
+    Stage,
+    StageRecord,
+    missing_stage,
+    progress_file,
+    read_run,
+    write_manifest,
+)
+
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+# The parts of the job that each stage is the first to depend on.
+_SETTINGS: dict[Stage, Any] = {
+    "summarize": {"input": True, "states": True, "model": {"period", "features"}},
+    "fit": {"model": True},
+    "forecast": {"forecast": True},
+    "publish": {"output": True},
+}
+
+
+def same_settings(stage: Stage, job: Job, other: Job) -> bool:
+    return job.model_dump(include=_SETTINGS[stage]) == other.model_dump(include=_SETTINGS[stage])
+
+
+def resume(job: Job, as_of: When | None) -> Run:
+    """The stages already done for this job, up to the first whose settings have changed since."""
+    if not job.output.path:
+        raise ConfigError("[output].path is missing. Stages that run apart meet in that folder.")
+    requested = None if as_of is None else str(as_of)
+    run = read_run(job.output.path, progress_file(job.output.path, requested))
+    if not run or not same_settings("summarize", job, run.job):
+        raise missing_stage("summarize", requested)
+    changed = next((stage for stage in STAGES if not same_settings(stage, job, run.job)), None)
+    return (rewind(run, changed) if changed else run).with_manifest(job=job)
+
+
+def rewind(run: Run, stage: Stage) -> Run:
+    """Forget a stage and those after it."""
+    kept = STAGES[: STAGES.index(stage)]
+    stages = {name: record for name, record in run.manifest.stages.items() if name in kept}
+    return run.with_manifest(stages=stages, run=run.manifest.run if "forecast" in kept else None)
+
+
+def record(run: Run, stage: Stage, began: float, notes: list[str]) -> Run:
+    """Add a finished stage, which began at that reading of `time.perf_counter`."""
+    entry = StageRecord(seconds=round(time.perf_counter() - began, 3), notes=notes)
+    return run.with_manifest(stages=run.manifest.stages | {stage: entry})
+
+
+def save(run: Run) -> Run:
+    """Let the next stage find this run, and remove the work that it replaces."""
+    location = progress_file(run.output, run.manifest.requested_as_of)
+    replaced = read_run(run.output, location)
+    write_manifest(location, run.manifest)
+    if replaced and replaced.work != run.work:
+        files.remove_folder(replaced.work)
+    return run
+
+
+def remove_finished_work(run: Run) -> None:
+    """Published runs are whole without their work folders, so only this run's is kept."""
+    for name in files.list_folder(files.join(run.output, "work")):
+        location = files.join(run.output, "work", name)
+        other = (
+            read_run(run.output, location) if re.fullmatch(r"[0-9a-f]{16}\.json", name) else None
+        )
+        if other and other.work != run.work and "publish" in other.manifest.stages:
+            files.remove_file(location)
+            files.remove_folder(other.work)
+
+
+@contextmanager
+def removed_on_failure(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            files.remove_folder(folder)
+        raise

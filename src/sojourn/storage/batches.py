@@ -1,0 +1,59 @@
+"""Arrow files of record batches, with columns as narrow as their values allow."""
+
+from collections.abc import Iterable
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from sojourn.core.arrays import Array, Floats, Ints
+from sojourn.core.time import Clock
+from sojourn.storage import files
+
+
+def write_batches(
+    location: str, batches: Iterable[pa.RecordBatch], compression: str | None = None
+) -> int:
+    """Returns how many were written. With none, there is no file."""
+    batches = iter(batches)
+    if (first := next(batches, None)) is None:
+        return 0
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with (
+        files.create_file(location) as file,
+        pa.ipc.new_file(file, first.schema, options=options) as writer,
+    ):
+        for batch in chain([first], batches):
+            writer.write_batch(batch)
+        return writer.stats.num_record_batches
+
+
+def read_batch(location: str, index: int = 0) -> pa.RecordBatch:
+    with files.open_file(location) as file:
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        return pa.ipc.open_file(file, options=options).get_batch(index)
+
+
+def narrow(values: Ints) -> Ints:
+    """Whole numbers from zero up, in the smallest type that holds them."""
+    return values.astype(np.min_scalar_type(values.max(initial=0)), copy=False)
+
+
+def pack_time(time: Floats, clock: Clock) -> Array:
+    """Most logs count whole seconds or steps, which as integers take half the room."""
+    tick = _tick(clock)
+    for part in (time[:64], time):
+        with np.errstate(invalid="ignore"):
+            ticks = (part / tick).astype(np.uint32)
+        if not np.array_equal(ticks * tick, part):
+            return time
+    return ticks
+
+
+def unpack_time(packed: pa.Array, clock: Clock, out: Floats | None = None) -> Floats:
+    tick = _tick(clock) if packed.type == pa.uint32() else 1.0
+    return np.multiply(packed.to_numpy(), tick, out=out)
+
+
+def _tick(clock: Clock) -> float:
+    return 1e6 if clock.timezone else 1.0

@@ -1,0 +1,156 @@
+"""What summarize derives from the history: each user's statistics, and totals over them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+
+from sojourn.core.arrays import Array, Floats, Ints
+from sojourn.core.cohorts import CohortGrid
+from sojourn.core.graph import Graph
+from sojourn.core.statistics import Statistics
+from sojourn.core.window import Window
+from sojourn.storage import files
+from sojourn.storage.batches import read_batch, write_batches
+from sojourn.storage.history import FEATURE
+
+
+@dataclass(frozen=True, eq=False)
+class Users:
+    """One partition. `start`, `since` and `end` are positions in the window."""
+
+    user_id: pa.Array
+    start: Floats
+    since: Floats
+    """When the current state began."""
+    end: Floats
+    statistics: Statistics
+
+
+class Rows(BaseModel, frozen=True):
+    """Where each row of the input went. Headers and empty rows are `blank`, and not `read`."""
+
+    read: int
+    used: int
+    ignored: int
+    after_as_of: int
+    rejected: dict[str, int]
+    blank: int
+    ties: int
+    """Rows among those used that gave a user a second state at one instant."""
+
+
+class Summary(BaseModel, frozen=True):
+    version: Literal[1] = 1
+    folder: str
+    window: Window
+    states: tuple[str, ...]
+    counts: list[list[int]]
+    """Over all users."""
+    allowed: list[list[bool]]
+    users_by_state: list[int]
+    partitions: list[int]
+    """How many each bucket has."""
+    rows: Rows
+
+    @property
+    def users(self) -> int:
+        return sum(self.users_by_state)
+
+    @property
+    def graph(self) -> Graph:
+        return Graph(self.states, np.array(self.allowed), self.window.clock.continuous)
+
+    @property
+    def grid(self) -> CohortGrid:
+        return CohortGrid.of(self.window, len(self.states))
+
+    def read_users(self, buckets: Iterable[int] | None = None) -> Iterator[Users]:
+        for bucket in range(len(self.partitions)) if buckets is None else buckets:
+            for index in range(self.partitions[bucket]):
+                yield _read_users(self.folder, bucket, index)
+
+    def loaders(self) -> list[Callable[[], Statistics]]:
+        """A small, picklable function per partition."""
+        return [
+            partial(_read_statistics, self.folder, bucket, index)
+            for bucket, partitions in enumerate(self.partitions)
+            for index in range(partitions)
+        ]
+
+    def read_cohorts(self) -> Ints:
+        """(2, cohorts, ages, states): `present` and `settled`, as `observed_shares` takes them."""
+        table = read_batch(files.join(self.folder, "statistics", "cohorts.arrow"))["users"]
+        return table.to_numpy().reshape(2, -1, self.grid.ages, len(self.states))
+
+
+def write_summary(summary: Summary, cohorts: Ints) -> None:
+    batch = pa.record_batch({"users": cohorts.ravel()})
+    write_batches(files.join(summary.folder, "statistics", "cohorts.arrow"), [batch], "lz4")
+    files.write_text(files.join(summary.folder, "summary.json"), summary.model_dump_json())
+
+
+def read_summary(folder: str) -> Summary:
+    summary = files.read_record(files.join(folder, "summary.json"), Summary)
+    return summary.model_copy(update={"folder": folder})
+
+
+def write_users(folder: str, bucket: int, partitions: Iterable[Users], states: int) -> int:
+    # With many states most counts are zero, and compressing them is quicker than writing them.
+    compression = "lz4" if states > 3 else None
+    return write_batches(_location(folder, bucket), map(_to_batch, partitions), compression)
+
+
+def _to_batch(users: Users) -> pa.RecordBatch:
+    statistics = users.statistics
+    return pa.record_batch(
+        {
+            "user_id": users.user_id,
+            "start": users.start,
+            "since": users.since,
+            "end": users.end,
+            "counts": _per_user(statistics.counts),
+            "exposure": _per_user(statistics.exposure),
+            "state": statistics.state,
+            "key": statistics.key,
+        }
+        | {FEATURE + name: feature_column(values) for name, values in statistics.features.items()}
+    )
+
+
+def feature_column(values: Array) -> pa.Array:
+    return pa.array(values, pa.string() if values.dtype == object else None, from_pandas=True)
+
+
+def _per_user(values: Array) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size)
+
+
+def _read_users(folder: str, bucket: int, index: int) -> Users:
+    batch = read_batch(_location(folder, bucket), index)
+    exposure = batch["exposure"].values.to_numpy().reshape(len(batch), -1)
+    statistics = Statistics(
+        batch["counts"].values.to_numpy().reshape(*exposure.shape, -1),
+        exposure,
+        batch["state"].to_numpy(),
+        batch["key"].to_numpy(),
+        {
+            name.removeprefix(FEATURE): batch[name].to_numpy(zero_copy_only=False)
+            for name in batch.column_names
+            if name.startswith(FEATURE)
+        },
+    )
+    start, since, end = (batch[name].to_numpy() for name in ("start", "since", "end"))
+    return Users(batch["user_id"], start, since, end, statistics)
+
+
+def _read_statistics(folder: str, bucket: int, index: int) -> Statistics:
+    return _read_users(folder, bucket, index).statistics
+
+
+def _location(folder: str, bucket: int) -> str:
+    return files.join(folder, "statistics", f"bucket-{bucket:05}.arrow")

@@ -1,0 +1,147 @@
+"""The first half of the shuffle: events go to Arrow files that hold one batch per bucket."""
+
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sojourn.core import progress
+from sojourn.core.arrays import Array, Floats, Ints, Keys
+from sojourn.core.config import Job
+from sojourn.core.errors import DataError
+from sojourn.core.limits import MAX_LABELS
+from sojourn.core.survey import Survey
+from sojourn.core.time import DAY, Clock
+from sojourn.kernels.grouping import NUMERIC_IDS, encode_ids, order_by_bucket, tally
+from sojourn.storage import files
+from sojourn.storage.batches import narrow, pack_time, write_batches
+from sojourn.storage.history import FEATURE
+from sojourn.storage.inputs import Events, Split, read_split
+from sojourn.transforms.rejects import Piece, keep_rejects
+
+SPILL_ROWS = 900_000
+
+
+@dataclass(frozen=True, eq=False)
+class Spill:
+    """Its `value` and `source` columns index the survey's labels and `pieces`."""
+
+    location: str | None
+    pieces: list[Piece]
+    survey: Survey
+    text_features: frozenset[str]
+
+
+def group_splits(splits: Iterable[Split]) -> Iterator[list[Split]]:
+    """Small files share a spill, since the shuffle costs spills times buckets."""
+    group: list[Split] = []
+    rows = 0
+    for split in sorted(splits, key=lambda split: (split.file, split.index)):
+        group.append(split)
+        rows += split.estimated_rows
+        if rows >= SPILL_ROWS:
+            yield group
+            group, rows = [], 0
+    if group:
+        yield group
+
+
+def spill_splits(splits: Sequence[Split], job: Job, folder: str, buckets: int) -> list[Spill]:
+    spills = []
+    chunks: list[Events] = []
+    pieces: list[Piece] = []
+    for split in splits:
+        offset = 0
+        for events in read_split(split):
+            chunks.append(events)
+            pieces.append(keep_rejects(events, split, offset, folder))
+            offset += events.length
+            if sum(len(chunk.time) for chunk in chunks) >= SPILL_ROWS:
+                spills.append(_spill(chunks, pieces, job, folder, buckets))
+                chunks, pieces = [], []
+        progress.advance(split.size)
+    return [*spills, _spill(chunks, pieces, job, folder, buckets)]
+
+
+def _spill(chunks: list[Events], pieces: list[Piece], job: Job, folder: str, buckets: int) -> Spill:
+    sizes = [len(chunk.time) for chunk in chunks]
+    if not any(sizes):
+        return Spill(None, pieces, Survey(np.empty((0, 3)), {}), frozenset())
+    chunks = [chunk for chunk in chunks if len(chunk.time)]
+    clock = Clock.of(job)
+    time = chunks[0].time if len(chunks) == 1 else np.concatenate([chunk.time for chunk in chunks])
+    time = np.require(time, requirements="W")
+    code, text = _encode_users(unite([chunk.user for chunk in chunks]))
+    columns: dict[str, Array | pa.Array] = {"code": narrow(code), "time": pack_time(time, clock)}
+    if text is not None:
+        columns["text"] = text
+    if len(sizes) > 1:
+        columns["source"] = np.repeat(narrow(np.arange(len(sizes))), sizes)
+
+    labels = {"": float(time.min())}
+    if job.input.label:
+        label = pa.chunked_array([chunk.label for chunk in chunks]).combine_chunks()
+        check_labels(len(label.dictionary), job)
+        value = label.indices.to_numpy().astype(np.int32)
+        first_seen = tally(value, time, len(label.dictionary))[:, 1]
+        labels = dict(zip(label.dictionary.to_pylist(), first_seen.tolist(), strict=True))
+        columns["value"] = narrow(value)
+    features = {name: unite([c.features[name] for c in chunks]) for name in job.model.features}
+    columns |= {FEATURE + name: values for name, values in features.items()}
+
+    order, offsets = order_by_bucket(code, buckets)
+    batch = pc.take(pa.record_batch(columns), order, boundscheck=False)
+    location = files.join(folder, "spill", f"{uuid.uuid4().hex}.arrow")
+    write_batches(location, (batch[begin:end] for begin, end in pairwise(offsets.tolist())))
+    texts = frozenset(name for name, values in features.items() if values.type == pa.string())
+    return Spill(location, pieces, Survey(_tally_days(time, clock), labels), texts)
+
+
+def check_labels(count: int, job: Job) -> None:
+    if count > MAX_LABELS:
+        key = "state" if job.input.state else "event"
+        raise DataError(
+            f"The column {job.input.label!r} has more than {MAX_LABELS:,} different values. "
+            f"Check that [input].{key} names the right column."
+        )
+
+
+def unite(parts: Sequence[pa.Array]) -> pa.Array:
+    """One array, of text if files disagree on the type."""
+    if len({part.type for part in parts}) > 1:
+        parts = [part.cast(pa.string()) for part in parts]
+    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+
+
+def text_buffers(text: pa.Array) -> tuple[Ints, Array]:
+    """The offsets and bytes of a string array, read-only so that kernels compile once."""
+    _, offsets, content = text.buffers()
+    return (
+        np.frombuffer(memoryview(offsets).toreadonly(), np.int32, len(text) + 1, 4 * text.offset),
+        np.frombuffer(memoryview(content or b"").toreadonly(), np.uint8),
+    )
+
+
+def _encode_users(user: pa.Array) -> tuple[Keys, pa.Array | None]:
+    """Each row's code, and its text unless all ids are plain numbers."""
+    if user.type == pa.int64():
+        code = user.to_numpy().view(np.uint64)
+        if code.max() < NUMERIC_IDS:
+            return code, None
+        user = user.cast(pa.string())
+    code = encode_ids(*text_buffers(user))
+    code.flags.writeable = False
+    return code, None if code.max() < NUMERIC_IDS else user
+
+
+def _tally_days(time: Floats, clock: Clock) -> Floats:
+    if not clock.timezone:
+        return np.array([[len(time), time.min(), time.max()]])
+    day = np.floor(time / DAY, out=np.empty(len(time), np.int32), casting="unsafe")
+    day -= day.min()
+    days = tally(day, time, int(day.max()) + 1)
+    return days[days[:, 0] > 0]

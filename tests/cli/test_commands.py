@@ -1,0 +1,163 @@
+"""The command, as a process where that matters."""
+
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+import sojourn
+from sojourn.cli import main
+
+JOB = """
+[input]
+path = "log.csv"
+user = "id"
+time = "date"
+[model]
+period = "month"
+[forecast]
+horizon = 2
+[output]
+path = "out"
+"""
+LOG = "id,date\na,2024-01-05\nb,2024-01-09\na,2024-02-11\n,2024-02-12\nb,soon\nb,2024-03-31\n"
+
+# Python's own sockets are audited; those of native code, such as gRPC's, show among the open files.
+WATCHED = """
+import os, pathlib, sys
+from sojourn.cli import main
+from sojourn.core import progress
+
+used = []
+sys.addaudithook(lambda event, _: event in ("socket.bind", "socket.connect", "socket.getaddrinfo",
+    "urllib.Request") and used.append(event))
+
+class Watch:
+    def begin(self, *_):
+        links = (os.path.realpath(path) for path in pathlib.Path("/proc/self/fd").glob("*"))
+        used.extend(link for link in links if "socket:" in link)
+    advance = begin
+
+try:
+    with progress.listening(Watch()):
+        main()
+finally:
+    print("network:", used)
+"""
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    def call(*words, job=JOB):
+        (tmp_path / "job.toml").write_text(job)
+        (tmp_path / "log.csv").write_text(LOG)
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["sojourn", *words])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_the_closing_summary_accounts_for_rows_and_names_the_files(command, tmp_path):
+    code, out, _ = command("run", "job.toml")
+    assert code == 0
+    assert "6 read; 4 used; 1 rejected (no user); 1 rejected (unreadable time)" in out
+    assert "2 as of 2024-04-01" in out
+    assert str(tmp_path / "out" / "runs") in out
+    rejects = sojourn.read(tmp_path / "out", "rejects")
+    assert rejects.select(["row", "reason"]).to_pydict() == {
+        "row": [5, 6],
+        "reason": ["no user", "unreadable time"],
+    }
+
+
+def test_each_stage_is_a_command(command, tmp_path):
+    for stage in ("summarize", "fit", "forecast", "publish"):
+        assert command(stage, "job.toml", "--as-of", "2024-03-01")[0] == 0
+    assert len(sojourn.read(tmp_path / "out", "users")) == 2 * 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('user = "id"', 'user = "customer"', "customer"),
+        ('user = "id"', "", "[input].user is missing"),
+        ('user = "id"', 'user = "id"\ntimezon = "UTC"', "Did you mean timezone?"),
+        ('user = "id"', 'user = "id"\ntimezone = "Mars"', "must name a time zone"),
+        ('"month"', '"fortnight"', "[model].period is 'fortnight'"),
+        ('"month"', "7", 'needs time_format = "number"'),
+        ('"month"', '"year"', "no whole period"),
+        ("horizon = 2", "horizon = 2.5", "whole number of periods"),
+        ("horizon = 2", "horizon = 0", "greater than 0"),
+        ("horizon = 2", "horizon = ", "line 9"),
+        ("log.csv", "absent.csv", "absent.csv"),
+        ("log.csv", "s3://key:secret@bucket/log.csv", "holds a password"),
+        ('path = "out"', 'path = "log.csv"', "log.csv"),
+        ('time = "date"', 'time = "id"', "Every row was rejected"),
+    ],
+)
+def test_a_bad_job_gets_one_message_and_exit_code_2(command, old, new, message, caplog):
+    code, _, err = command("run", "job.toml", job=JOB.replace(old, new))
+    assert code == 2
+    assert message in err.splitlines()[-1]
+    assert "secret" not in err
+    assert "while running" not in err
+    assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["run", "absent.toml"], "Cannot read the job file"),
+        (["run", "job.toml", "--as-of", "tomorrow"], "as_of is 'tomorrow'"),
+        (["run", "job.toml", "--as-of", "2020-01-01"], "Give a later as_of"),
+        (["run", "job.toml", "--model", "job.toml"], "as JSON"),
+        (["fit", "job.toml"], "`summarize`"),
+        (["demo", "--output", "."], "holds a job or log of yours"),
+    ],
+)
+def test_a_bad_call_gets_one_message_and_exit_code_2(command, words, message):
+    code, _, err = command(*words)
+    assert code == 2
+    assert message in err.splitlines()[-1]
+
+
+def test_the_demo_shows_progress_opens_no_port_and_downloads_nothing(tmp_path):
+    screen, terminal = pty.openpty()
+    process = subprocess.Popen(
+        [sys.executable, "-c", WATCHED, "demo", "--output", tmp_path / "demo"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=terminal,
+        env=os.environ | {"TERM": "xterm"},
+    )
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):
+        while more := os.read(screen, 65536):
+            shown += more
+    out, _ = process.communicate()
+    assert process.returncode == 0, shown
+    assert b"network: []" in out
+    assert b"Forecasting" in shown
+    assert b"100%" in shown
+    assert set(sojourn.read(tmp_path / "demo", "totals")["state"].to_pylist()) == {
+        *("free", "paid", "inactive")
+    }
+
+
+def test_help_loads_no_framework():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "sojourn", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"apache_beam", "dask", "numba", "numpy", "pyarrow"}
