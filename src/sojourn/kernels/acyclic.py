@@ -108,7 +108,11 @@ def _stay(moves: Moves, mean: Floats, spread: Floats, user: int, state: int, spa
         if edge >= 0:
             jumps = mean[user, edge] * span
             scaled = jumps * spread[user, edge]
-            hazard += math.log1p(scaled) / spread[user, edge] if scaled > 1e-16 else jumps
+            # This is log1p(scaled) / spread to 12 digits, at a third of the cost, and has a limit.
+            if scaled > 1e-4:
+                hazard += math.log(1 + scaled) / spread[user, edge]
+            else:
+                hazard += jumps * (1 - scaled * (1 / 2 - scaled * (1 / 3)))
     return max(math.exp(-hazard), _NEGLIGIBLE)
 
 
@@ -168,6 +172,7 @@ def span_acyclic(
             _combine(present, 0, transform, flow)
             for node in range(nodes):
                 series[state, node] = flow[node]
+            # A series that has not died out, or exits that sum to more than 1, need more nodes.
             error = max(error, abs(flow[-1]) + abs(flow[-2]), -present[0, -1])
         if not error < TOLERANCE:
             continue

@@ -163,13 +163,14 @@ def span_chains(
                 if part > 0:
                     _short_span(moves, chain, work, vector, part * span / whole)
 
-            for squaring in range(squarings + 1):
+            # Applying a matrix up to four times costs less than squaring it twice more.
+            for left in range(max(squarings - 2, 0), -1, -1):
                 for index in range(count):
-                    half = np.floor(steps[index] / 2)
-                    if steps[index] > 2 * half:
+                    half = np.floor(steps[index] / 2) if left else 0.0
+                    for _ in range(int(steps[index] - 2 * half)):
                         _multiply(work, (2 + index) * states, power, (2 + index) * states, states)
                     steps[index] = half
-                if squaring < squarings:
+                if left:
                     for row in range(states):
                         _multiply(work, power + row * states, power, spare + row * states, states)
                     power, spare = spare, power

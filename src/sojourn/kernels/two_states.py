@@ -5,8 +5,9 @@ other after t steps is E[p] times the sum over k < t of E'[s^k]. Here s = 1 - p 
 by p, which turns p's Beta(a, b) into Beta(a + 1, b).
 
 Write s = (x + y) / 2, with x = 1 - 2p and y = 1 - 2q. Integrating by parts against a Beta density
-gives E[(1 - x^2) f'(x)] = (a + b) E[(x - E[x]) f(x)], which closes a recurrence in E[s^k], E[x s^k],
-E[y s^k] and E[x y s^k]. The weights of each update sum to at most 1 in size, so errors cannot grow.
+gives E[(1 - x^2) f'(x)] = (a + b) E[(x - E[x]) f(x)], which closes a recurrence in E[s^k],
+E[x s^k], E[y s^k] and E[x y s^k]. The sizes of each update's weights sum to at most 1, so rounding
+errors are not amplified.
 """
 
 from sojourn.core.arrays import Floats

@@ -4,13 +4,13 @@ Drawing chains and running them are separate steps, so any quantity that is know
 can be averaged over the same draws.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from sojourn.core.arrays import Floats, Keys
+from sojourn.core.arrays import Floats, Ints, Keys
 from sojourn.kernels.chains import span_chains, span_two_states, step_chains
-from sojourn.kernels.lanes import WIDE, empty_lanes
+from sojourn.kernels.lanes import NARROW, WIDE, empty_lanes
 from sojourn.kernels.strata import draw_factors
 from sojourn.models.mixing import Mixing
 from sojourn.models.prediction.strata import digital_net, strata_table
@@ -20,12 +20,33 @@ Batches = Iterator[tuple[slice, Floats]]
 
 # Draws are used while they are still in the processor's cache.
 _BATCH_BYTES = 2**19
+_MANY_DRAWS, _MOST_DRAWS, _MOST_STRATA = 256, 2048, 2**17
+_MEAN_CHAIN_WEIGHT = 1e-4
 
 
-def sampled(mixing: Mixing, start: Floats, horizons: Floats, key: Keys, seed: int) -> Floats:
-    """Unnormalised (users, horizons, states), averaged over stratified draws."""
-    draws = 128 if len(mixing.graph.edges) <= 8 else 256
+def draws_needed(mixing: Mixing) -> Ints:
+    """(users,) powers of two that hold the root mean squared error to about 0.004 or less.
+
+    A small shape puts all of an edge's effect in a few strata, so the error grows with the mean
+    of one over the shapes. Large graphs spread their error over more states, and get a lower cap.
+    """
+    mean, spread = mixing.mean, mixing.spread
+    edges = max(mean.shape[1], 1)
+    side = 1.0 * (mean > 0) if mixing.graph.continuous else np.minimum(mean, 1 - mean)
+    skew = np.einsum("ij->i", (side > 0) * spread / (side + spread / 50 + 1e-300)) / edges
+    most = np.clip(_MOST_STRATA // edges, _MANY_DRAWS, _MOST_DRAWS) // WIDE
+    doublings = np.minimum(np.ceil(np.log2(np.maximum(skew, 1))), np.floor(np.log2(most)))
+    return WIDE << doublings.astype(np.int64)
+
+
+def sampled(
+    mixing: Mixing, start: Floats, horizons: Floats, key: Keys, seed: int, draws: int
+) -> Floats:
+    """Unnormalised (users, horizons, states). `draws` is a power of two, and at least WIDE."""
     out = _run(mixing, start, horizons, _drawn(mixing, key, seed, draws), np.float32)
+    if draws >= _MANY_DRAWS:
+        # With small shapes every lane can miss two rare moves in a row, which log loss punishes.
+        out += mean_chain(mixing, start, horizons) * (_MEAN_CHAIN_WEIGHT * draws / NARROW)
     if not mixing.graph.continuous and 1 in horizons:
         # One step is linear in each stick, so the mean chain gives it exactly.
         out[:, horizons == 1] = mean_chain(mixing, start, np.ones(1))
@@ -52,7 +73,6 @@ def _undrawn(mixing: Mixing) -> Batches:
 
 
 def _drawn(mixing: Mixing, key: Keys, seed: int, draws: int) -> Batches:
-    """`draws` is a power of two, and at least WIDE."""
     edges, continuous = len(mixing.graph.edges), bool(mixing.graph.continuous)
     table, net = strata_table(draws), digital_net(edges, draws)
     strata = empty_lanes(edges, draws // WIDE, dtype=np.float32)
@@ -64,13 +84,7 @@ def _drawn(mixing: Mixing, key: Keys, seed: int, draws: int) -> Batches:
         yield rows, factors
 
 
-def _run(
-    mixing: Mixing,
-    start: Floats,
-    horizons: Floats,
-    batches: Iterable[tuple[slice, Floats]],
-    dtype: type,
-) -> Floats:
+def _run(mixing: Mixing, start: Floats, horizons: Floats, batches: Batches, dtype: type) -> Floats:
     graph, states = mixing.graph, start.shape[1]
     out = np.zeros((len(start), len(horizons), states))
     if graph.continuous and states == len(graph.edges) == 2 and dtype is np.float32:
