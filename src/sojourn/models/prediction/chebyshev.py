@@ -7,6 +7,7 @@ from numpy.polynomial.chebyshev import chebpts2, chebvander
 from numpy.polynomial.legendre import leggauss
 
 from sojourn.core.arrays import Floats
+from sojourn.kernels.lanes import NARROW, empty_lanes
 
 
 @lru_cache(maxsize=48)
@@ -14,7 +15,7 @@ def chebyshev_grid(end: float, nodes: int) -> tuple[Floats, Floats, Floats]:
     """Times from 0 to `end`, and two linear maps of functions given by their values there.
 
     The sum of `g[i] * f[j] * convolution[i, j]` is the convolution of f, a density, with g.
-    `g @ transform` is the series of g.
+    `g @ transform` is the series of g. `nodes` is a multiple of NARROW.
     """
     width = np.log1p(end)
     points = chebpts2(nodes)
@@ -33,5 +34,6 @@ def chebyshev_grid(end: float, nodes: int) -> tuple[Floats, Floats, Floats]:
     lag, rest = np.hstack([near, far]), np.hstack([far, near])
     # A density is interpolated per unit of log time, which bounds it however long its tail is.
     density = interpolation(lag) * (np.tile(step, 2) / (1 + lag))[..., None] * (1 + times)
-    convolution = interpolation(rest).transpose(0, 2, 1) @ density
-    return times, convolution.transpose(1, 2, 0).copy(), transform.T.copy()
+    convolution = empty_lanes(nodes**3 // NARROW, dtype=np.float64).reshape(nodes, nodes, nodes)
+    convolution[:] = (interpolation(rest).transpose(0, 2, 1) @ density).transpose(1, 2, 0)
+    return times, convolution, transform.T.copy()

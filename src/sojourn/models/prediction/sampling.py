@@ -20,7 +20,7 @@ Batches = Iterator[tuple[slice, Floats]]
 
 # Draws are used while they are still in the processor's cache.
 _BATCH_BYTES = 2**19
-_MANY_DRAWS, _MOST_DRAWS, _MOST_STRATA = 256, 2048, 2**17
+_MANY_DRAWS, _MOST_DRAWS, _MOST_STRATA = 256, 2048, 2**20
 _MEAN_CHAIN_WEIGHT = 1e-4
 
 
@@ -28,12 +28,14 @@ def draws_needed(mixing: Mixing) -> Ints:
     """(users,) powers of two that hold the root mean squared error to about 0.004 or less.
 
     A small shape puts all of an edge's effect in a few strata, so the error grows with the mean
-    of one over the shapes. Large graphs spread their error over more states, and get a lower cap.
+    of one over the shapes. A net covers few edges better than many. Large graphs divide their
+    error among more states, and the very largest get a lower cap, for the sake of memory.
     """
     mean, spread = mixing.mean, mixing.spread
     edges = max(mean.shape[1], 1)
     side = 1.0 * (mean > 0) if mixing.graph.continuous else np.minimum(mean, 1 - mean)
     skew = np.einsum("ij->i", (side > 0) * spread / (side + spread / 50 + 1e-300)) / edges
+    skew /= 1.5 if edges <= 8 else np.clip(edges / 100, 1, 3)
     most = np.clip(_MOST_STRATA // edges, _MANY_DRAWS, _MOST_DRAWS) // WIDE
     doublings = np.minimum(np.ceil(np.log2(np.maximum(skew, 1))), np.floor(np.log2(most)))
     return WIDE << doublings.astype(np.int64)
