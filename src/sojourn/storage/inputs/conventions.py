@@ -73,14 +73,13 @@ def _vote(
     sample: pa.Array, columns: Iterable[pa.Array], source: Input, commas_likely: bool
 ) -> str | None:
     """The reading that fails on far fewer distinct values than any other."""
-    failures = Counter[str]()
+    scanned = Counter[str]()
     examples: dict[str, str] = {}
     doubts: dict[frozenset[str], str] = {}
 
-    def count(column: pa.Array) -> list[str]:
+    def count(column: pa.Array) -> Counter[str]:
         text = as_text(column).drop_null().unique()
         rivals = readings(text, source)
-        failures.update(misses(rivals))
         for name, values in rivals.items():
             for other, theirs in rivals.items():
                 for value in text.filter(wrap(np.abs(values - theirs) > 0))[:1].to_pylist():
@@ -88,13 +87,16 @@ def _vote(
                 only = np.isfinite(values) & np.isnan(theirs)
                 for value in text.filter(wrap(only))[:1].to_pylist():
                     examples.setdefault(f"{name} not {other}", value)
-        return sorted(rivals, key=failures.__getitem__)
+        return Counter(misses(rivals))
 
-    best, second, *_ = count(sample)
-    for column in columns if failures[second] < MARGIN * (failures[best] + 1) else ():
-        best, second, *_ = count(column)
-        if failures[second] >= MARGIN:
+    failures, unread = count(sample), iter(columns)
+    while True:
+        best, second, *_ = sorted(failures, key=failures.__getitem__)
+        if failures[second] >= MARGIN or (column := next(unread, None)) is None:
             break
+        # The columns repeat the sample, whose strays must not count twice.
+        scanned.update(count(column))
+        failures = Counter({name: max(failures[name], scanned[name]) for name in failures})
     where = f"{source.path or 'The table'}: {source.time!r}"
     if failures[best] > max(1, failures[second] / MARGIN) or 0 < failures[best] == failures[second]:
         one, other = examples[f"{best} not {second}"], examples[f"{second} not {best}"]

@@ -50,7 +50,10 @@ def _expand(template: str) -> str:
     return "(?i)^" + body.replace(" ", _SPACE) + "$"
 
 
-_CLOCK = r"%H(?:[:.]%M(?:[:.]%S(?:[.,]%f)?)?)?(?: ?%p)?(?: ?%z(?: utc| ?\[.*\]| \(.*\))?)?"
+_CLOCK = (
+    r"%H(?:[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,]%f)?)?)?"
+    r"(?: ?%p)?(?: ?%z(?: utc| ?\[.*\]| \(.*\))?)?"
+)
 _THEN_CLOCK = rf"(?:(?:t|,? +| at ){_CLOCK})?"
 _SPELLINGS = [
     _expand(template)
@@ -66,10 +69,13 @@ _SPELLINGS = [
     )
 ]
 _UNORDERED = _expand(
-    rf"(?P<first>\d\d?)[-/.] ?(?P<middle>\d\d?)[-/.] ?(?P<last>\d{{4}}|\d\d){_THEN_CLOCK}"
+    rf"(?P<first>\d\d?)[-/.] ?(?P<middle>\d\d?)[-/.] ?(?P<century>\d\d)?(?P<last>\d\d){_THEN_CLOCK}"
 )
 # Only what Arrow is sure to accept. 29 February is left to the general route.
-_ISO_DATE = r"^(19|20)\d\d-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+_ISO_DATE = (
+    r"^(19|20)\d\d-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])"
+    r"|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+)
 _ISO_CLOCK = r"[T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?"
 _ISO_ZONE = r"(Z|[+-]([01]\d|2[0-3])(:?[0-5]\d)?)"
 
@@ -94,8 +100,7 @@ def parse_spelled(text: pa.Array, timezone: str) -> Floats:
     """Spellings that have only one meaning. NaN for all others."""
     time = np.full(len(text), np.nan)
     for spelling in _SPELLINGS:
-        found = matches(text, spelling)
-        if found.any():
+        if text.null_count < len(text) and (found := matches(text, spelling)).any():
             time[found] = _assemble(_fields(text.filter(wrap(found)), spelling), timezone)
             text = keep_where(text, ~found)
     return time
@@ -108,9 +113,11 @@ def parse_unordered(text: pa.Array, timezone: str) -> dict[str, Floats]:
     if found.any():
         fields = _fields(text.filter(wrap(found)), _UNORDERED)
         numbers = [fields["first"], fields["middle"], fields["last"]]
+        century = fields["century"]
         for name, order in ORDERS.items():
             day, month, year = (numbers[order.index(letter)] for letter in "dmy")
-            year = np.where(year < 100, _full_year(year), year)
+            long_year = century * 100 + year if order[-1] == "y" else np.nan
+            year = np.where(np.isnan(century), _full_year(year), long_year)
             date = {"year": year, "month": month, "day": day}
             readings[name][found] = _assemble(fields | date, timezone)
     return readings
@@ -128,6 +135,8 @@ def translate(pattern: str) -> str:
     """A strptime pattern as a regular expression."""
     tokens = r"%[-:]?.|\s+|."
     spelled = "".join(_SHORTHANDS.get(token, token) for token in re.findall(tokens, pattern))
+    # To strptime these are mere letters, and the time would be taken as local.
+    spelled = re.sub(r"(?<!%)(Z|UTC|GMT)$", "%z", spelled)
     parts, letters = [], Counter[str]()
     for token in re.findall(tokens, spelled):
         if token[0] == "%":

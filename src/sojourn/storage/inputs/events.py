@@ -15,7 +15,7 @@ from sojourn.storage.inputs.clock import EARLIEST, LATEST
 from sojourn.storage.inputs.columns import addresses, locate, select, wanted_columns
 from sojourn.storage.inputs.conventions import SAMPLE_ROWS, decide
 from sojourn.storage.inputs.rows import VALUE_LENGTH, Rows, blaming, rejects_table
-from sojourn.storage.inputs.times import Convention, read_times
+from sojourn.storage.inputs.times import Convention, is_calendar, read_times
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ def clean_table(
         found = locate(wanted_columns(source, features), list(addresses(table.schema)))
         columns = select(table, found)
         times = values.plain(columns[source.time])
-        sample = values.as_text(values.spread(times, SAMPLE_ROWS))
+        spelled = not is_calendar(times.type)
+        sample = values.as_text(values.spread(times, SAMPLE_ROWS)) if spelled else texts([])
     convention = decide(sample, [times], source)
     with blaming("the table"):
         return clean(Rows.dense(columns, len(table)), source, features, convention)

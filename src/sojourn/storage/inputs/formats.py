@@ -46,7 +46,7 @@ def survey(file: InputFile, source: Input, wanted: Wanted, keys: Iterable[str]) 
     text = TextFile(file.path, file.size, codec, source.encoding)
     head = text.head()
     content = head.removeprefix(codecs.BOM_UTF8).lstrip()
-    if not content:
+    if not content and not any(block.strip() for block in text.blocks(len(head), None, len)):
         return None
     if b"\0" in content[:4]:
         raise text.undecodable()

@@ -9,6 +9,7 @@ import io
 import itertools
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -66,6 +67,8 @@ class JsonLines(Layout):
         kinds = {}
         for name, address in self.found.items():
             values = [_get(record, address) for record in records]
+            if all(value is None for value in values):
+                values = [_get(record, address) for record in _next_with(address[-1], block)]
             only_flags = {type(value) for value in values} - {type(None)} == {bool}
             kinds[address] = pa.bool_() if only_flags else self._column(name, values).type
         options = arrow_json.ParseOptions(
@@ -132,6 +135,12 @@ def _record(line: bytes) -> Record | None:
 def _records(block: bytes, limit: int | None) -> list[Record]:
     records = (record for line in io.BytesIO(block) if (record := _record(line)) is not None)
     return list(itertools.islice(records, limit))
+
+
+def _next_with(key: str, block: bytes) -> list[Record]:
+    """The first record, if any, in which a sparse key seems to have a value."""
+    found = re.search(rb'"%b"\s*:\s*[^n\s]' % re.escape(key.encode()), block)
+    return _records(block[block.rfind(b"\n", 0, found.start()) + 1 :], 1) if found else []
 
 
 def _addresses(records: Iterable[Record]) -> list[Address]:

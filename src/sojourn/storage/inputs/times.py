@@ -149,11 +149,13 @@ def _by_any_route(text: pa.Array, source: Input, convention: Convention) -> Floa
     time = _by_convention(text, source, convention.reading)
     if source.numeric:
         return time
-    text = keep_where(text, np.isnan(time))
+    left = np.isnan(time)
+    text = text.filter(wrap(left))
     # A float cannot hold the nineteen digits of an epoch in nanoseconds.
     numbers = parse_numbers(pc.replace_substring_regex(text, r"^(\d{16})\d{3}$", r"\1"))
-    time = np.fmax(time, _from_numbers(numbers, source.timezone, convention.years))
-    return np.fmax(time, dates.parse_spelled(text, source.timezone))
+    counted = _from_numbers(numbers, source.timezone, convention.years)
+    time[left] = np.fmax(counted, dates.parse_spelled(text, source.timezone))
+    return time
 
 
 def _by_convention(text: pa.Array, source: Input, chosen: str | None) -> Floats:
