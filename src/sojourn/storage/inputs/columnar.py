@@ -91,6 +91,7 @@ def _open_parquet(stream: pa.NativeFile, repetitive: Sequence[str] = ()) -> pq.P
         read_dictionary=list(repetitive),
         buffer_size=1 << 20,
         pre_buffer=False,
+        page_checksum_verification=True,
         coerce_int96_timestamp_unit="us",
     )
 
@@ -100,6 +101,9 @@ def _batches(
 ) -> Iterator[Rows]:
     names = sorted({".".join(address) for address in found.values()})
     for batch in file.iter_batches(length, list(groups), names, use_threads=False):
+        for column in batch.columns:
+            # Arrow does not check a damaged page's indices against its dictionary.
+            column.validate(full=pa.types.is_dictionary(column.type))
         yield Rows.dense(select(batch, found), len(batch))
 
 
