@@ -20,16 +20,15 @@ def microseconds(day):
 def duckdb_states(log, as_of):
     code = "CASE state WHEN 'free' THEN 0 WHEN 'paid' THEN 1 ELSE 2 END::TINYINT"
     counts = [
-        f'count_if(s = {a} AND next = {b})::INT AS "counts:{STATES[a]}>{STATES[b]}"'
-        for a, b in MOVES
+        f'count_if(move = {3 * a + b})::INT AS "counts:{STATES[a]}>{STATES[b]}"' for a, b in MOVES
     ]
     exposure = [
         f'sum(if(s = {a}, span, 0)) / {DAY} AS "exposure:{STATES[a]}"' for a in range(len(STATES))
     ]
     return f"""
-        SELECT user, max(if(next IS NULL, s, NULL)) AS state, {", ".join(counts + exposure)}
+        SELECT user, max(if(move > 8, s, NULL)) AS state, {", ".join(counts + exposure)}
         FROM (
-            SELECT user, s, lead(s) OVER w AS next,
+            SELECT user, s, 3 * s + lead(s, 1, 9) OVER w AS move,
                 (lead(t, 1, {microseconds(as_of)}) OVER w - t)::DOUBLE AS span
             FROM (SELECT user, epoch_us(time) AS t, {code} AS s FROM '{log}' WHERE time < '{as_of}')
             WINDOW w AS (PARTITION BY user ORDER BY t)

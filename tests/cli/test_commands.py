@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 import sojourn
-from sojourn.cli import main
+from sojourn.cli import dispatch
 
 JOB = """
 [input]
@@ -25,15 +25,15 @@ path = "out"
 """
 LOG = "id,date\na,2024-01-05\nb,2024-01-09\na,2024-02-11\n,2024-02-12\nb,soon\nb,2024-03-31\n"
 
-# Python's own sockets are audited; those of native code, such as gRPC's, show among the open files.
+# Python's own connections are audited. A port, Python's or gRPC's, shows among the open files.
 WATCHED = """
 import os, pathlib, sys
 from sojourn.cli import main
 from sojourn.core import progress
 
 used = []
-sys.addaudithook(lambda event, _: event in ("socket.bind", "socket.connect", "socket.getaddrinfo",
-    "urllib.Request") and used.append(event))
+reaching = {"socket.connect", "socket.sendto", "socket.getaddrinfo", "urllib.Request"}
+sys.addaudithook(lambda event, _: event in reaching and used.append(event))
 
 class Watch:
     def begin(self, *_):
@@ -57,7 +57,7 @@ def command(tmp_path, monkeypatch, capsys):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", ["sojourn", *words])
         with pytest.raises(SystemExit) as stop:
-            main()
+            dispatch()
         return stop.value.code, *capsys.readouterr()
 
     return call
@@ -98,7 +98,7 @@ def test_each_stage_is_a_command(command, tmp_path):
         ("log.csv", "absent.csv", "absent.csv"),
         ("log.csv", "s3://key:secret@bucket/log.csv", "holds a password"),
         ('path = "out"', 'path = "log.csv"', "log.csv"),
-        ('time = "date"', 'time = "id"', "Every row was rejected"),
+        ('time = "date"', 'time = "id"', "time_format"),
     ],
 )
 def test_a_bad_job_gets_one_message_and_exit_code_2(command, old, new, message, caplog):

@@ -3,12 +3,13 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from populations import fitted, graph_of, one_edge, paper_factor, simulated, users
 
 from sojourn.core import progress
 from sojourn.core.config import ModelOptions
 from sojourn.core.errors import DataError
 from sojourn.inference import fit, newton, survey
+
+from populations import fitted, graph_of, one_edge, paper_factor, simulated, users
 
 both_times = pytest.mark.parametrize("continuous", [False, True])
 

@@ -4,8 +4,8 @@ import csv
 
 import numpy as np
 import pytest
-from populations import fitted, from_shared, one_edge
 
+from populations import fitted, from_shared, one_edge
 from support import shared
 
 

@@ -3,11 +3,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from populations import fitted, graph_of, one_edge, paper_factor, simulated, users
 
 from sojourn.core.errors import DataError
 from sojourn.kernels.evidence import split_by_edge
 from sojourn.models import load_model
+
+from populations import fitted, graph_of, one_edge, paper_factor, simulated, users
 
 both_times = pytest.mark.parametrize("continuous", [False, True])
 

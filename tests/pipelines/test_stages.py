@@ -147,3 +147,8 @@ def test_names_from_the_data_stay_text_in_the_report():
     page = Path(run.folder, "report.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
+
+
+def test_an_output_folder_inside_the_input_is_not_read(job, tmp_path):
+    job["input"]["path"] = str(tmp_path)
+    assert sojourn.run(job).manifest.rows == sojourn.run(job).manifest.rows

@@ -1,5 +1,6 @@
 """Ids, labels, features and times, in every type and spelling."""
 
+import tempfile
 import uuid
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -12,7 +13,8 @@ from hypothesis import strategies as st
 
 from sojourn.core.config import Input
 from sojourn.core.errors import ConfigError
-from sojourn.storage.inputs import clean_table
+from sojourn.storage.inputs import plan_input, read_split
+from sojourn.storage.memory import store_events
 
 NEW_YORK = "America/New_York"
 
@@ -20,7 +22,11 @@ NEW_YORK = "America/New_York"
 def clean(features=(), options=None, **columns):
     length = len(next(iter(columns.values())))
     table = pa.table({"user": ["a"] * length, "time": [date(2024, 3, 1)] * length} | columns)
-    return clean_table(table, Input(user="user", time="time", **options or {}), features)
+    with tempfile.TemporaryDirectory() as folder:
+        source = Input(user="user", time="time", **options or {})
+        [split] = plan_input(store_events(table, source, f"{folder}/a.arrow"), features).splits
+        [events] = read_split(split)
+    return events
 
 
 def times(column, **options):
@@ -226,3 +232,10 @@ def test_a_numeric_axis_has_one_decimal_mark(column, expected):
 def test_a_numeric_axis_in_doubt_is_refused(column):
     with pytest.raises(ConfigError, match="time"):
         times(column, time_format="number")
+
+
+def test_the_marks_that_exporters_leave_on_ids_are_not_users():
+    assert clean(user=["7.0", None, "120.0"]).user.to_pylist() == ["7", "120"]
+    assert clean(user=["7.0", "7", "7.10"]).user.to_pylist() == ["7.0", "7", "7.10"]
+    events = clean(user=["NULL", "NA", r"\N", "null"])
+    assert (events.user.to_pylist(), len(events.rejects)) == (["NA"], 3)

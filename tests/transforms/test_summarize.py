@@ -138,7 +138,7 @@ def test_the_history_holds_every_event_in_order_whatever_as_of_is(tmp_path):
 
 def test_ids_whose_hashes_collide_stay_apart():
     text = pa.array(["ab", "cd", "ab", "abc"])
-    user, _, _ = identify(np.full(4, 2**63 + 5, np.uint64), *spill.text_buffers(text))
+    user, _, _ = identify(np.full(4, 2**63 + 5, np.uint64), *spill.text_buffers(text), 8)
     assert user.tolist() == [0, 1, 0, 2]
 
 

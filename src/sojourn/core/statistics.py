@@ -18,7 +18,7 @@ class Statistics:
     counts: Ints
     """(users, states, states) int32: moves from i to j. In discrete time, stays on the diagonal."""
     exposure: Floats
-    """(users, states) float64: time at risk of leaving. In discrete time, the row sums of counts."""
+    """(users, states) float64: time at risk of leaving; in discrete time, row sums of counts."""
     state: Ints
     """(users,) int32: the state at the end of follow-up."""
     key: Keys

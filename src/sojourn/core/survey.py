@@ -74,7 +74,7 @@ def default_as_of(days: Floats, clock: Clock, every_row: bool) -> float:
 def _dated_by_period(days: Floats, clock: Clock) -> bool:
     """Whether all rows fall on a period's first day, or on one fixed day of many periods."""
     offsets, periods = set(), set()
-    for instant in days[:, 1:].ravel():
+    for instant in days[:, 1:].ravel().tolist():
         period = clock.period_of(instant)
         periods.add(period)
         offsets.add(clock.local(instant).date() - clock.local(clock.start(period)).date())

@@ -57,7 +57,7 @@ class Window:
 
     @cached_property
     def starts(self) -> Floats:
-        return self.clock.starts(self.periods)
+        return np.empty(0) if self.clock.continuous else self.clock.starts(self.periods)
 
     def _check(self, given: bool) -> None:
         first, as_of = self.clock.text(self.first), self.clock.text(self.as_of)

@@ -9,7 +9,7 @@ import numpy as np
 
 from sojourn.core.arrays import Array, Floats, Ints, Keys
 from sojourn.kernels.hashing import mix
-from sojourn.kernels.jit import inline_kernel, kernel, vector_kernel
+from sojourn.kernels.jit import inline_kernel, kernel
 
 NUMERIC_IDS = 10**18
 _SHORT_RUN = 96
@@ -36,7 +36,7 @@ def encode_ids(offsets: Ints, text: Array) -> Keys:
             while at + np.uint64(8) <= end:
                 code = mix(code ^ _word(text, at, 8))
                 at += np.uint64(8)
-            code = mix(code ^ _word(text, at, np.int64(end - at))) | np.uint64(1 << 63)
+            code = mix(code ^ _word(text, at, int(end - at) & 7)) | np.uint64(1 << 63)
         codes[row] = code
     return codes
 
@@ -69,13 +69,14 @@ def order_by_bucket(codes: Keys, buckets: int) -> tuple[Ints, Ints]:
 
 
 @kernel
-def identify(codes: Keys, offsets: Ints, text: Array) -> tuple[Ints, Ints, Keys]:
-    """Number users as they appear. Returns each row's user, and each user's first row and key."""
+def identify(codes: Keys, offsets: Ints, text: Array, slots: int) -> tuple[Ints, Ints, Keys]:
+    """Number users as they appear. Returns each row's user, and each user's first row and key.
+
+    `slots` is a power of two. If the users would crowd a table of that size, no rows are returned.
+    """
     user = np.empty(len(codes), np.uint32)
-    first = np.empty(len(codes), np.uint32)
-    keys = np.empty(len(codes), np.uint64)
-    table = np.zeros(1024, np.uint32)
-    mask = np.uint64(1023)
+    first, keys = np.empty(slots // 2, np.uint32), np.empty(slots // 2, np.uint64)
+    table, mask = np.zeros(slots, np.uint32), np.uint64(slots - 1)
     users = 0
     for row in range(len(codes)):
         key = mix(codes[row])
@@ -87,28 +88,14 @@ def identify(codes: Keys, offsets: Ints, text: Array) -> tuple[Ints, Ints, Keys]
             ):
                 break
             slot = (slot + np.uint64(1)) & mask
-        if table[slot]:
-            user[row] = table[slot] - 1
-            continue
-        user[row], first[users], keys[users] = users, row, key
-        users += 1
-        table[slot] = users
-        if 4 * users > len(table):
-            table = _hash_table(keys[:users], 4 * len(table))
-            mask = np.uint64(len(table) - 1)
+        if not table[slot]:
+            if users == len(keys):
+                return user[:0], first, keys
+            first[users], keys[users] = row, key
+            users += 1
+            table[slot] = users
+        user[row] = table[slot] - 1
     return user, first[:users], keys[:users]
-
-
-@kernel
-def _hash_table(keys: Keys, size: int) -> Ints:
-    table = np.zeros(size, np.uint32)
-    mask = np.uint64(size - 1)
-    for user in range(len(keys)):
-        slot = keys[user] & mask
-        while table[slot]:
-            slot = (slot + np.uint64(1)) & mask
-        table[slot] = user + 1
-    return table
 
 
 @inline_kernel
@@ -180,19 +167,3 @@ def _count_below(times: Floats, size: int, limit: float) -> np.uint64:
         for lane in range(8):
             below += np.uint64(times[np.uint64(8 * block + lane)] < limit)
     return below
-
-
-@vector_kernel
-def tally(cell: Ints, time: Floats, cells: int) -> Floats:
-    """(cells, 3): the number of rows in each cell, and their first and last time."""
-    result = np.zeros((cells, 3))
-    for index in range(cells):
-        result[index, 1], result[index, 2] = np.inf, -np.inf
-    for row in range(len(time)):
-        at = np.uint32(cell[row])
-        result[at, 0] += 1
-        if time[row] < result[at, 1]:
-            result[at, 1] = time[row]
-        if time[row] > result[at, 2]:
-            result[at, 2] = time[row]
-    return result

@@ -24,8 +24,9 @@ def vector_kernel(function: Function) -> Function:
 
 
 def inline_kernel(function: Function) -> Function:
-    """A small helper that is copied into its callers, so passing it arrays costs nothing."""
-    return _compile(function, forceinline=True)
+    """A small helper that is copied into its callers, and that allocates nothing."""
+    # Without Numba's runtime it counts no references to arrays, which can quadruple a loop's time.
+    return _compile(function, forceinline=True, _nrt=False)
 
 
 def _compile(function: Function, **options: Any) -> Function:

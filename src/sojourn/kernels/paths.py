@@ -22,7 +22,7 @@ class Axis(NamedTuple):
     lapses: Floats
     """A user whose last event is before `lapses[p]` has timed out by the end of period p."""
     timeout: float
-    """In continuous time."""
+    """Its length on the axis. With periods, zero stands for "a period with no event"."""
     to_last_event: bool
 
 
@@ -53,14 +53,16 @@ def trace_paths(
     """
     action, active, inactive, times_out = machine
     starts, lapses = axis.starts, axis.lapses
-    users, periodic = len(offsets) - 1, len(starts) > 0
+    users, periodic, lapses_next = len(offsets) - 1, len(starts) > 0, axis.timeout == 0
     pace = (len(starts) - 1) / (starts[-1] - starts[0]) if periodic else 0.0
     bounds, end = np.zeros(users + 1, np.int64), np.zeros(users)
     position, state = np.empty(2 * len(time) + 1), np.empty(2 * len(time) + 1, np.int32)
     size = inside = ignored = ties = 0
     for user in range(users):
-        begin, standing, lapse, now = size, -1, np.inf, 0.0
-        entered_at, entered = -np.inf, -1
+        # The standing state holds from the position `since`. It is written once that has passed,
+        # because of several states at one position only the last counts.
+        standing, since, written, lapse, now = -1, np.inf, -1, np.inf, 0.0
+        entered_at = -np.inf
         for row in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
             instant = time[row]
             if instant < axis.first or instant >= axis.as_of:
@@ -68,33 +70,35 @@ def trace_paths(
             inside += 1
             now = axis.first_period + _last_up_to(starts, pace, instant) if periodic else instant
             effect = action[value[row]]
+            if effect < -1:
+                ignored += 1
+                continue
+            size, written = _append(position, state, size, written, since, standing, since < now)
+            size, written = _append(position, state, size, written, lapse, inactive, lapse < now)
             if effect >= 0:
                 # At one instant the state that is last in order wins, whatever the order of rows.
                 if instant == entered_at:
-                    ties += effect != entered
-                    effect = max(effect, entered)
-                standing = entered = effect
-                entered_at = instant
-            elif effect < -1:
-                ignored += 1
-                continue
+                    ties += effect != standing
+                    effect = max(effect, standing)
+                standing, entered_at = effect, instant
             elif (standing < 0 or standing == inactive) and instant != entered_at:
                 standing = active
-            if lapse < now:
-                size = _enter(position, state, begin, size, lapse, inactive)
-            size = _enter(position, state, begin, size, now, standing)
+            since = now
             if not times_out[standing]:
                 lapse = np.inf
-            elif periodic:
-                lapse = axis.first_period + _last_up_to(lapses, pace, instant) + 1
-            else:
+            elif not periodic:
                 lapse = instant + axis.timeout
+            elif lapses_next:
+                lapse = now + 1
+            else:
+                lapse = axis.first_period + _last_up_to(lapses, pace, instant) + 1
+                since = now if lapse > now else np.inf
         if axis.to_last_event:
             end[user] = now + periodic
         else:
             end[user] = axis.first_period + len(starts) - 1 if periodic else axis.as_of
-        if lapse < end[user]:
-            size = _enter(position, state, begin, size, lapse, inactive)
+        size, written = _append(position, state, size, written, since, standing, since < np.inf)
+        size, written = _append(position, state, size, written, lapse, inactive, lapse < end[user])
         bounds[user + 1] = size
     return Paths(bounds, position[:size], state[:size], end), np.array([inside, ignored, ties])
 
@@ -111,12 +115,12 @@ def _last_up_to(edges: Floats, pace: float, instant: float) -> int:
 
 
 @inline_kernel
-def _enter(position: Floats, state: Ints, begin: int, size: int, at: float, new: int) -> int:
-    """Append to the path that starts at `begin`. At one position, the last state in force stays."""
-    if size > begin and position[np.uint64(size - 1)] == at:
-        size -= 1
+def _append(
+    position: Floats, state: Ints, size: int, last: int, at: float, new: int, happens: bool
+) -> tuple[int, int]:
+    """Returns the size and the last state. There is no branch, as none could be predicted."""
     position[np.uint64(size)], state[np.uint64(size)] = at, new
-    return size + (size == begin or state[np.uint64(size - 1)] != new)
+    return size + (happens & (new != last)), last + happens * (new - last)
 
 
 @kernel
@@ -158,15 +162,15 @@ def count_cohorts(
     ages = table.shape[2] - 1
     for row in range(len(users)):
         first, stop = offsets[users[row]], offsets[users[row] + 1]
-        group, age, until = np.uint32(cohort[row]), np.uint32(0), np.uint32(0)
+        group, age, until = cohort[row], 0, 0
         for spell in range(first, stop):
             age = until
             finish = position[spell + 1] if spell + 1 < stop else end[users[row]]
-            until = np.uint32(min(np.ceil((finish - position[first]) / step), ages))
+            until = int(min(np.ceil((finish - position[first]) / step), ages))
             if spell + 1 == stop:
-                until = max(until, np.uint32(1))
-            table[0, group, age, np.uint32(state[spell])] += 1
-            table[0, group, until, np.uint32(state[spell])] -= 1
+                until = max(until, 1)
+            table[0, group, np.uint32(age), np.uint32(state[spell])] += 1
+            table[0, group, np.uint32(until), np.uint32(state[spell])] -= 1
         table[1, group, age, state[stop - 1]] += to_last_event or age < until
 
 
@@ -181,7 +185,7 @@ def add_to_cohorts(probability: Floats, cohort: Ints, age: Ints, table: Floats) 
 
 @kernel
 def last_known(offsets: Ints, time: Floats, rank: Floats, first: float, as_of: float) -> Ints:
-    """Each user's last row in the window whose `rank` is not NaN, or -1. The greatest wins a tie."""
+    """Each user's last row in the window whose `rank` is not NaN, or -1. Ties go by rank."""
     found = np.full(len(offsets) - 1, -1, np.int64)
     for user in range(len(found)):
         for row in range(offsets[user + 1] - 1, offsets[user] - 1, -1):

@@ -52,7 +52,7 @@ def simulate_log(users: int, days: int, seed: int) -> dict[str, Array]:
         happen(_SUBSCRIBE, np.flatnonzero(subscribes), day)
         happen(_CANCEL, np.flatnonzero(cancels), day)
 
-    user, second, event = map(np.concatenate, (who, when, what))
+    user, second, event = (np.concatenate(parts) for parts in (who, when, what))
     order = np.argsort(second, kind="stable")
     return {
         "user_id": user[order] + 1,

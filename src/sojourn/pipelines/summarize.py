@@ -28,7 +28,7 @@ def summarize(job: Job, events: object = None, as_of: When | None = None) -> Run
         source = job.input
         if events is not None:
             source = store_events(events, source, files.join(folder, "spill", "events.arrow"))
-        plan = plan_input(source, job.model.features)
+        plan = plan_input(source, job.model.features, output)
         summary = _run_beam(job, plan, folder, instant)
         files.remove_folder(files.join(folder, "spill"))
         manifest = Manifest(
@@ -62,7 +62,7 @@ def _run_beam(job: Job, plan: Plan, folder: str, as_of: float | None) -> Summary
 
 def _input_notes(plan: Plan, summary: Summary) -> list[str]:
     notes = [f"Skipped {copy}: it is a copy of {file}." for copy, file in plan.duplicates.items()]
-    notes += [f"Skipped {file}: it is not a data file." for file in plan.skipped]
+    notes += [f"Skipped {file}: it is {why}." for file, why in plan.skipped.items()]
     if ties := summary.rows.ties:
         notes.append(
             f"{ties:,} rows gave a user a second state at one instant. The state that is last in "

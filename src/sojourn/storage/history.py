@@ -75,10 +75,10 @@ def read_histories(folder: str, bucket: int, clock: Clock) -> Histories:
     batch = read_batch(_location(folder, bucket))
     events = {name: batch[name].values for name in batch.column_names[2:]}
     time = unpack_time(events.pop("time"), clock)
-    value, source = (
-        events.pop(name).to_numpy().astype(kind) if name in events else np.zeros(len(time), kind)
-        for name, kind in (("value", np.uint16), ("source", np.uint32))
-    )
+    value, source = np.zeros(len(time), np.uint16), np.zeros(len(time), np.uint32)
+    for name, codes in ("value", value), ("source", source):
+        if name in events:
+            codes[:] = events.pop(name).to_numpy()
     return Histories(
         batch["user_id"],
         batch["key"].to_numpy(),

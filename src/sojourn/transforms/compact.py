@@ -13,7 +13,7 @@ from sojourn.core.time import Clock
 from sojourn.kernels.grouping import NUMERIC_IDS, identify, order_by_user, sort_short_runs
 from sojourn.storage.batches import read_batch, unpack_time
 from sojourn.storage.history import FEATURE, Catalog, Histories
-from sojourn.transforms.spill import Spill, text_buffers
+from sojourn.transforms.spill import Spill, locate_batch, text_buffers
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Segment:
 
 
 def compact(segments: Sequence[Segment], bucket: int, catalog: Catalog, clock: Clock) -> Histories:
-    batches = [read_batch(segment.location, bucket) for segment in segments]
+    batches = [read_batch(*locate_batch(it.location, bucket, catalog.buckets)) for it in segments]
     rows = sum(map(len, batches))
     code, time = np.empty(rows, np.uint64), np.empty(rows)
     value, source = np.zeros(rows, np.uint16), np.empty(rows, segments[0].source.dtype)
@@ -56,17 +56,25 @@ def compact(segments: Sequence[Segment], bucket: int, catalog: Catalog, clock: C
         texts.append(columns.get("text", len(batch)))
 
     text = _join_texts(texts)
-    user, first, key = identify(code, *text_buffers(text))
+    user, first, key = _identify(code, text)
     ranking = np.argsort(key)
-    order, time, offsets = order_by_user(user, ranking, time)
-    _sort_by_time(order, time, offsets)
+    order, ordered, offsets = order_by_user(user, ranking, time)
+    _sort_by_time(order, ordered, offsets)
     features = {
         name: pa.concat_arrays([batch[FEATURE + name].cast(kind) for batch in batches]).take(order)
         for name, kind in catalog.features.items()
     }
-    value, source = (codes.take(order) if codes.any() else codes for codes in (value, source))
+    values, sources = (codes.take(order) if codes.any() else codes for codes in (value, source))
     user_id = _user_ids(code, text, first[ranking])
-    return Histories(user_id, key[ranking], offsets, time, value, source, features)
+    return Histories(user_id, key[ranking], offsets, ordered, values, sources, features)
+
+
+def _identify(code: Keys, text: pa.Array) -> tuple[Ints, Ints, Keys]:
+    """A table that fits in cache is tried first, since users have several events as a rule."""
+    slots = 1 << (len(code) // 3 + 1).bit_length()
+    while len((found := identify(code, *text_buffers(text), slots))[0]) < len(code):
+        slots *= 4
+    return found
 
 
 def _join_texts(texts: Sequence[pa.Array | int]) -> pa.Array:

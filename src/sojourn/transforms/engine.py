@@ -7,7 +7,6 @@ data, because that is what every runner supports.
 import logging
 import operator
 import os
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,28 +16,41 @@ from typing import Any, TypeVar
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.worker.statesampler import StateSampler
 
 from sojourn.core.errors import SojournError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Pairs = Iterable[tuple[int, Any]]
+Step = Callable[[list[Any]], Pairs]
+
+_EXPECTED = (SojournError, OSError)
 
 
 def run_pipeline(elements: Sequence[Any], transform: beam.PTransform) -> None:
     """Apply a transform in this process. It opens no port, unlike Beam's default runner."""
     log = logging.getLogger("apache_beam.runners.common")
-    log.addFilter(_is_unexpected)
+    log.addFilter(_is_a_fault)
+    # Each bundle ends by waiting for Beam's profiler to wake, which by default takes up to 200 ms.
+    sampler = StateSampler.__init__
+    period, sampler.__defaults__ = sampler.__defaults__, (5,)
     try:
-        with beam.Pipeline(FnApiRunner(), PipelineOptions([])) as pipeline:
+        options = PipelineOptions([], pipeline_type_check=False)
+        with beam.Pipeline(FnApiRunner(), options) as pipeline:
             _ = pipeline | beam.Impulse() | beam.FlatMap(lambda _: elements) | transform
-    except SojournError as error:
-        raise type(error)(re.sub(r" \[while running '.*'\]$", "", str(error))) from None
+    except Exception as error:
+        # Beam raises a reworded copy of what a step raised.
+        if isinstance(error.__context__, _EXPECTED):
+            raise error.__context__ from None
+        raise
     finally:
-        log.removeFilter(_is_unexpected)
+        sampler.__defaults__ = period
+        log.removeFilter(_is_a_fault)
 
 
-def _is_unexpected(record: logging.LogRecord) -> bool:
-    return not isinstance(record.msg, SojournError | OSError)
+def _is_a_fault(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], _EXPECTED))
 
 
 def map_threads(
@@ -63,51 +75,62 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Gather(beam.PTransform):
-    """Collect elements into lists, one per value of `key`."""
+class Rounds(beam.PTransform):
+    """Apply steps in turn, with a shuffle between them.
 
-    def __init__(self, key: Callable[[Any], int] = lambda _: 0) -> None:
+    A step takes a list of elements and yields (shard, element) pairs; the elements of one shard are
+    the next step's list. The first step gets one element at a time, and the last one's are the
+    output. With one shard, one shuffle brings everything together, and none is needed after it.
+    """
+
+    def __init__(self, steps: Sequence[Step], shards: int) -> None:
         super().__init__()
-        self.key = key
+        self.steps, self.shards = steps, shards
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        key = self.key
-        return (
-            elements
-            | "Key" >> beam.Map(lambda element: (key(element), element))
-            | beam.GroupByKey()
-            | "List" >> beam.Map(lambda group: list(group[1]))
-        )
+        first, *rest = self.steps
+        rounds = [rest] if self.shards == 1 else [[step] for step in rest]
+        elements |= "Round 0" >> beam.FlatMap(lambda element: first([element]))
+        for number, steps in enumerate(rounds, 1):
+            elements |= f"Shuffle {number}" >> beam.GroupByKey()
+            elements |= f"Round {number}" >> beam.FlatMap(_apply, steps, number == len(rounds))
+        return elements
 
 
-class SumOverBuckets(beam.PTransform):
-    """For one task: `task.finish(sum(task.work(bucket) for bucket in range(task.buckets)))`."""
-
-    def __init__(self, shards: int, threads: int | None) -> None:
-        super().__init__()
-        self.shards, self.threads = shards, threads
-
-    def expand(self, tasks: beam.PCollection) -> beam.PCollection:
-        return (
-            tasks
-            | beam.FlatMap(_deal, self.shards)
-            | "Spread" >> Gather(operator.itemgetter(0))
-            | beam.Map(_work, self.shards, self.threads)
-            | "Collect" >> Gather()
-            | beam.Map(_finish)
-        )
+def _apply(group: Any, steps: Any, last: bool) -> Any:
+    pairs = [(group[0], element) for element in group[1]]
+    for step in steps:
+        pairs = list(step([element for _, element in pairs]))
+    return [element for _, element in pairs] if last else pairs
 
 
-def _deal(task: Any, shards: int) -> list[Any]:
-    return [(shard, task) for shard in range(min(shards, task.buckets))]
+def over_buckets(
+    plan: Callable[[list[Any]], Any],
+    shards: int,
+    threads: int | None,
+    release: Callable[[Any, int], None] | None = None,
+) -> list[Step]:
+    """The steps of `task.finish(sum(map(task.work, range(task.buckets))))`, for a planned task.
 
+    With one shard, `release(task, bucket)` follows that bucket and all before it. With more it is
+    never called, since a runner may then repeat a shard without repeating the steps before it.
+    """
 
-def _work(group: list[Any], shards: int, threads: int | None) -> Any:
-    [(shard, task)] = group
-    results = map_threads(task.work, range(shard, task.buckets, shards), threads)
-    return shard, task, reduce(operator.add, results)
+    def deal(elements: list[Any]) -> Pairs:
+        task = plan(elements)
+        return [(shard, (shard, task)) for shard in range(min(shards, task.buckets))]
 
+    def work(dealt: list[Any]) -> Pairs:
+        [(shard, task)] = dealt
+        buckets, total = range(shard, task.buckets, shards), None
+        for bucket, result in zip(buckets, map_threads(task.work, buckets, threads), strict=True):
+            total = result if total is None else total + result
+            if release and shards == 1:
+                release(task, bucket)
+        return [(0, (shard, task, total))]
 
-def _finish(parts: list[Any]) -> Any:
-    _, tasks, sums = zip(*sorted(parts, key=operator.itemgetter(0)), strict=True)
-    return tasks[0].finish(reduce(operator.add, sums))
+    def finish(parts: list[Any]) -> Pairs:
+        _, tasks, sums = zip(*sorted(parts, key=operator.itemgetter(0)), strict=True)
+        return [(0, tasks[0].finish(reduce(operator.add, sums)))]
+
+    return [deal, work, finish]

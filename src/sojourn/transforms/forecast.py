@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import partial
+from typing import Self
 
 import apache_beam as beam
 import numpy as np
@@ -16,7 +17,7 @@ from sojourn.kernels.paths import add_to_cohorts
 from sojourn.models import Model
 from sojourn.storage.summary import Summary, Users
 from sojourn.storage.tables import text_column, time_column, write_table
-from sojourn.transforms.engine import SumOverBuckets
+from sojourn.transforms.engine import Rounds, over_buckets
 
 _CHUNK_CELLS = 2_000_000
 
@@ -32,14 +33,13 @@ class Forecast(beam.PTransform):
         self.job, self.model, self.folder, self.shards = load_job(job), model, str(folder), shards
 
     def expand(self, summaries: beam.PCollection) -> beam.PCollection:
-        return (
-            summaries
-            | beam.Map(_plan, self.job, self.model, self.folder)
-            | SumOverBuckets(self.shards, self.job.engine.threads)
-        )
+        plan = partial(_plan, self.job, self.model, self.folder)
+        steps = over_buckets(plan, self.shards, self.job.engine.threads)
+        return summaries | Rounds(steps, self.shards)
 
 
-def _plan(summary: Any, job: Any, model: Any, folder: str) -> Any:
+def _plan(job: Job, model: Model, folder: str, summaries: list[Summary]) -> "Scoring":
+    [summary] = summaries
     return Scoring(job, summary, summary.grid, model, folder)
 
 
@@ -159,7 +159,7 @@ class Scoring:
             shares = (present + expected) / np.maximum(observed + forecast, 1)[..., None]
         else:
             moves = summary.graph.allowed & ~np.eye(len(summary.states), dtype=bool)
-            shares = observed_shares(present, settled, ~moves.any(axis=1))
+            shares = observed_shares(present, settled, moves.sum(axis=1) == 0)
         cohort, age = cell = np.nonzero(observed + forecast)
         return pa.table(
             {

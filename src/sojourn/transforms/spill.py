@@ -16,7 +16,8 @@ from sojourn.core.errors import DataError
 from sojourn.core.limits import MAX_LABELS
 from sojourn.core.survey import Survey
 from sojourn.core.time import DAY, Clock
-from sojourn.kernels.grouping import NUMERIC_IDS, encode_ids, order_by_bucket, tally
+from sojourn.kernels.grouping import NUMERIC_IDS, encode_ids, order_by_bucket
+from sojourn.kernels.survey import first_seen, tally_days
 from sojourn.storage import files
 from sojourn.storage.batches import narrow, pack_time, write_batches
 from sojourn.storage.history import FEATURE
@@ -74,7 +75,7 @@ def _spill(chunks: list[Events], pieces: list[Piece], job: Job, folder: str, buc
     chunks = [chunk for chunk in chunks if len(chunk.time)]
     clock = Clock.of(job)
     time = chunks[0].time if len(chunks) == 1 else np.concatenate([chunk.time for chunk in chunks])
-    time = np.require(time, requirements="W")
+    time.flags.writeable = False
     code, text = _encode_users(unite([chunk.user for chunk in chunks]))
     columns: dict[str, Array | pa.Array] = {"code": narrow(code), "time": pack_time(time, clock)}
     if text is not None:
@@ -84,21 +85,33 @@ def _spill(chunks: list[Events], pieces: list[Piece], job: Job, folder: str, buc
 
     labels = {"": float(time.min())}
     if job.input.label:
-        label = pa.chunked_array([chunk.label for chunk in chunks]).combine_chunks()
+        label = unite([chunk.label for chunk in chunks])
         check_labels(len(label.dictionary), job)
-        value = label.indices.to_numpy().astype(np.int32)
-        first_seen = tally(value, time, len(label.dictionary))[:, 1]
-        labels = dict(zip(label.dictionary.to_pylist(), first_seen.tolist(), strict=True))
+        value = label.indices.to_numpy()
+        seen = first_seen(value, time, len(label.dictionary))
+        labels = dict(zip(label.dictionary.to_pylist(), seen.tolist(), strict=True))
         columns["value"] = narrow(value)
     features = {name: unite([c.features[name] for c in chunks]) for name in job.model.features}
     columns |= {FEATURE + name: values for name, values in features.items()}
 
     order, offsets = order_by_bucket(code, buckets)
     batch = pc.take(pa.record_batch(columns), order, boundscheck=False)
-    location = files.join(folder, "spill", f"{uuid.uuid4().hex}.arrow")
-    write_batches(location, (batch[begin:end] for begin, end in pairwise(offsets.tolist())))
+    location = files.join(folder, "spill", uuid.uuid4().hex)
+    batches, size = [batch[a:b] for a, b in pairwise(offsets.tolist())], batches_per_file(buckets)
+    for first in range(0, buckets, size):
+        write_batches(locate_batch(location, first, buckets)[0], batches[first : first + size])
     texts = frozenset(name for name, values in features.items() if values.type == pa.string())
     return Spill(location, pieces, Survey(_tally_days(time, clock), labels), texts)
+
+
+def batches_per_file(buckets: int) -> int:
+    return max(4, buckets // 8) if buckets > 4 else buckets
+
+
+def locate_batch(spill: str, bucket: int, buckets: int) -> tuple[str, int]:
+    """The file of a spill that holds a bucket, and the index of its batch there."""
+    number, index = divmod(bucket, batches_per_file(buckets))
+    return files.join(spill, f"{number}.arrow"), index
 
 
 def check_labels(count: int, job: Job) -> None:
@@ -141,7 +154,6 @@ def _encode_users(user: pa.Array) -> tuple[Keys, pa.Array | None]:
 def _tally_days(time: Floats, clock: Clock) -> Floats:
     if not clock.timezone:
         return np.array([[len(time), time.min(), time.max()]])
-    day = np.floor(time / DAY, out=np.empty(len(time), np.int32), casting="unsafe")
-    day -= day.min()
-    days = tally(day, time, int(day.max()) + 1)
+    origin = time.min() // DAY * DAY
+    days = tally_days(time, origin, DAY, int((time.max() - origin) / DAY) + 1)
     return days[days[:, 0] > 0]

@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Any, NoReturn, Self
 
 import apache_beam as beam
@@ -14,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from sojourn.core import progress
-from sojourn.core.arrays import Ints
+from sojourn.core.arrays import Bools, Ints
 from sojourn.core.config import Job, JobLike, load_job
 from sojourn.core.errors import DataError
 from sojourn.core.limits import MAX_BUCKETS
@@ -29,9 +28,16 @@ from sojourn.storage.summary import Rows, Summary, Users, write_summary, write_u
 from sojourn.storage.tables import statistics_table
 from sojourn.transforms.compact import Segment, compact
 from sojourn.transforms.derive import Recipe, cohort_changes, partition_users, trace
-from sojourn.transforms.engine import Gather, SumOverBuckets, map_threads
+from sojourn.transforms.engine import Pairs, Rounds, map_threads, over_buckets
 from sojourn.transforms.rejects import Piece, number_pieces, rejected_rows, reread, write_rejects
-from sojourn.transforms.spill import Spill, check_labels, group_splits, spill_splits
+from sojourn.transforms.spill import (
+    Spill,
+    batches_per_file,
+    check_labels,
+    group_splits,
+    locate_batch,
+    spill_splits,
+)
 
 
 class Summarize(beam.PTransform):
@@ -56,16 +62,11 @@ class Summarize(beam.PTransform):
         self.buckets = self.job.engine.buckets or bucket_count(rows)
 
     def expand(self, events: beam.PCollection) -> beam.PCollection:
-        job, folder = self.job, self.folder
-        return (
-            events
-            | beam.FlatMap(_as_splits, job, folder)
-            | "Deal" >> Gather(partial(_shard_of, shards=self.shards))
-            | beam.Map(_spill, job, folder, self.buckets)
-            | "Survey" >> Gather()
-            | beam.Map(_plan, job, folder, self.buckets, self.as_of)
-            | SumOverBuckets(self.shards, job.engine.threads)
-        )
+        job, folder, buckets, shards = self.job, self.folder, self.buckets, self.shards
+        plan = partial(Reduction.plan, job=job, folder=folder, buckets=buckets, as_of=self.as_of)
+        steps = [partial(_deal_splits, job, folder, shards), partial(_spill, job, folder, buckets)]
+        reduce = over_buckets(plan, shards, job.engine.threads, Reduction.release)
+        return events | Rounds([*steps, *reduce], shards)
 
 
 class ReadStatistics(beam.PTransform):
@@ -75,8 +76,8 @@ class ReadStatistics(beam.PTransform):
         return (
             summaries
             | "Buckets" >> beam.FlatMap(lambda it: [(b, it) for b in range(len(it.partitions))])
-            | Gather(lambda pair: pair[0])
-            | beam.FlatMap(_read_statistics)
+            | beam.GroupByKey()
+            | beam.FlatMapTuple(_read_statistics)
         )
 
 
@@ -86,30 +87,25 @@ def bucket_count(rows: int) -> int:
     return min(MAX_BUCKETS, 1 << max(0, math.ceil(math.log2(max(rows, 1) / size))))
 
 
-def _as_splits(element: Any, job: Job, folder: str) -> Any:
-    if isinstance(element, Split):
-        return [element]
-    location = files.join(folder, "spill", f"table-{uuid.uuid4().hex}.arrow")
-    return plan_input(store_events(element, job.input, location), job.model.features).splits
+def _deal_splits(job: Job, folder: str, shards: int, elements: list[Any]) -> Pairs:
+    splits = elements
+    if not isinstance(elements[0], Split):
+        location = files.join(folder, "spill", f"table-{uuid.uuid4().hex}.arrow")
+        source = store_events(elements[0], job.input, location)
+        splits = list(plan_input(source, job.model.features).splits)
+    return [
+        ((zlib.crc32(it.file.encode(errors="replace")) + it.index) % shards, it) for it in splits
+    ]
 
 
-def _shard_of(split: Split, shards: int) -> int:
-    return (zlib.crc32(split.file.encode(errors="replace")) + split.index) % shards
-
-
-def _spill(splits: Any, job: Job, folder: str, buckets: int) -> Any:
+def _spill(job: Job, folder: str, buckets: int, splits: list[Split]) -> Pairs:
     work = partial(spill_splits, job=job, folder=folder, buckets=buckets)
-    return list(chain.from_iterable(map_threads(work, group_splits(splits), job.engine.threads)))
+    groups = map_threads(work, group_splits(splits), job.engine.threads)
+    return [(0, spill) for group in groups for spill in group]
 
 
-def _read_statistics(group: Any) -> Any:
-    return (
-        statistics_table(users, it) for bucket, it in group for users in it.read_users([bucket])
-    )
-
-
-def _plan(shards: Any, job: Job, folder: str, buckets: int, as_of: Any) -> Any:
-    return Reduction.plan(list(chain.from_iterable(shards)), job, folder, buckets, as_of)
+def _read_statistics(bucket: Any, summaries: Any) -> Any:
+    return (statistics_table(users, it) for it in summaries for users in it.read_users([bucket]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,6 +186,13 @@ class Reduction:
             rows, counts, by_state, cohort_changes(paths, self.recipe), {bucket: partitions}
         )
 
+    def release(self, bucket: int) -> None:
+        """Remove spills as they are used up, so that the history takes their room."""
+        for segment in self.segments:
+            location, index = locate_batch(segment.location, bucket, self.buckets)
+            if index == batches_per_file(self.buckets) - 1:
+                files.remove_file(location)
+
     def finish(self, tally: Tally) -> Summary:
         window, rules = self.recipe.window, self.recipe.rules
         rejected = write_rejects(self.pieces, window, self.folder)
@@ -219,7 +222,7 @@ class Reduction:
         write_summary(summary, np.stack([changes.cumsum(axis=1), settled]))
         return summary
 
-    def _refuse_move(self, histories: Histories, paths: Paths, permitted: Ints) -> NoReturn:
+    def _refuse_move(self, histories: Histories, paths: Paths, permitted: Bools) -> NoReturn:
         """Name the first forbidden move, and the user's last row up to it."""
         window, states = self.recipe.window, self.recipe.rules.states
         forbidden = ~permitted[paths.state[:-1], paths.state[1:]]

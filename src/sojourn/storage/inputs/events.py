@@ -12,10 +12,8 @@ from sojourn.core.config import Input
 from sojourn.storage.inputs import values
 from sojourn.storage.inputs.buffers import flags, texts, wrap
 from sojourn.storage.inputs.clock import EARLIEST, LATEST
-from sojourn.storage.inputs.columns import addresses, locate, select, wanted_columns
-from sojourn.storage.inputs.conventions import SAMPLE_ROWS, decide
-from sojourn.storage.inputs.rows import VALUE_LENGTH, Rows, blaming, rejects_table
-from sojourn.storage.inputs.times import Convention, is_calendar, read_times
+from sojourn.storage.inputs.rows import VALUE_LENGTH, Rows, rejects_table
+from sojourn.storage.inputs.times import Convention, read_times
 
 
 @dataclass(frozen=True)
@@ -37,21 +35,6 @@ class Events:
     """How many rows were empty, titles or the header."""
     rejects: pa.Table
     """`row`, `reason` and the offending `value`, in the order of rows."""
-
-
-def clean_table(
-    table: pa.Table | pa.RecordBatch, source: Input, features: Sequence[str] = ()
-) -> Events:
-    """The events of a table in memory, which alone decides how its times are written."""
-    with blaming("the table"):
-        found = locate(wanted_columns(source, features), list(addresses(table.schema)))
-        columns = select(table, found)
-        times = values.plain(columns[source.time])
-        spelled = not is_calendar(times.type)
-        sample = values.as_text(values.spread(times, SAMPLE_ROWS)) if spelled else texts([])
-    convention = decide(sample, [times], source)
-    with blaming("the table"):
-        return clean(Rows.dense(columns, len(table)), source, features, convention)
 
 
 def clean(rows: Rows, source: Input, features: Sequence[str], convention: Convention) -> Events:

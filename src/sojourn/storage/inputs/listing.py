@@ -22,6 +22,7 @@ _DOCUMENT = re.compile(
     re.IGNORECASE,
 )
 _WILDCARD = re.compile(r"[*?\[]")
+_OUTPUT = ("latest.json", "runs", "work")
 _BLOCK_BYTES = 1 << 16
 
 
@@ -32,15 +33,21 @@ class InputFile:
     modified_ns: int
 
 
-def list_files(location: str) -> tuple[list[InputFile], dict[str, str]]:
-    """The files to read, sorted by path, and those passed over, each with the reason."""
+def list_files(location: str, output: str | None = None) -> tuple[list[InputFile], dict[str, str]]:
+    """The files to read, sorted by path, and those passed over, each with the reason.
+
+    What runs wrote to the folder `output` is no input, although the input's folder may hold it.
+    """
     try:
         system, path = resolve(location)
         found = {info.path: info for info in _expand(system, path.rstrip("/") or "/")}
     except (OSError, ValueError, pa.ArrowException) as error:
         raise ConfigError(f"Cannot list {location}: {error}. Correct [input].path.") from None
+    ours = [resolve(join(output, name))[1] for name in _OUTPUT] if output else []
     files, skipped = [], {}
     for name, info in sorted(found.items()):
+        if name != path and any(f"{name}/".startswith(f"{entry}/") for entry in ours):
+            continue
         place = _locate(name, location, path)
         if name != path and _DOCUMENT.fullmatch(info.base_name):
             skipped[place] = "not data"

@@ -57,12 +57,12 @@ class Plan:
         return sum(split.estimated_rows for split in self.splits)
 
 
-def plan_input(source: Input, features: Sequence[str] = ()) -> Plan:
+def plan_input(source: Input, features: Sequence[str] = (), output: str | None = None) -> Plan:
     """Reads the start of each file, and more only if that leaves the times in doubt."""
     if source.path is None:
         raise ConfigError("[input].path is missing. Add it.")
     wanted = wanted_columns(source, features)
-    files, skipped = list_files(source.path)
+    files, skipped = list_files(source.path, output)
     surveys: dict[str, Survey] = {}
     constants: dict[str, dict[str, str]] = {}
     for file in files:

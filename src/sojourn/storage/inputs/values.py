@@ -76,7 +76,19 @@ def as_user(column: pa.Array) -> pa.Array:
     elif is_number(column):
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.int64())
-    return as_text(column)
+    text = as_text(column)
+    # pandas writes 7 as 7.0 throughout a file in which some id is missing.
+    first = text.drop_null()[:1].to_pylist()
+    if (
+        first
+        and first[0].endswith(".0")
+        and matches(text.drop_null(), r"^[1-9]\d*\.0$|^0\.0$").all()
+    ):
+        return pc.utf8_slice_codeunits(text, 0, -2)
+    # Databases dump a missing id as a word, which must not become one very busy user.
+    if any(mark in characters(text) for mark in b"Nl"):
+        return keep_where(text, ~flags(pc.is_in(text, texts(["NULL", "null", r"\N"]))))
+    return text
 
 
 def is_rounded(column: pa.Array, user: pa.Array) -> Bools | None:
