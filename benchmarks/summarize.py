@@ -47,7 +47,14 @@ def measure(events, task, order, ids, repeats):
         peer: [sys.executable, PEERS, peer, task, log, AS_OF, output]
         for peer, output in outputs.items()
     }
-    results = compare(commands, repeats, lambda: shutil.rmtree(DATA / "out", ignore_errors=True))
+
+    def reset():
+        shutil.rmtree(DATA / "out", ignore_errors=True)
+        for path in log.iterdir():
+            path.read_bytes()  # Everyone finds the input in the page cache.
+
+    run_once(commands["sojourn"])  # Compiles the kernels.
+    results = compare(commands, repeats, reset)
     run_once(commands["sojourn"])
     ours = resume(load_job(job), AS_OF).table("statistics").sort_by("user_id")
     print_row(

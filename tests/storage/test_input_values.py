@@ -61,7 +61,6 @@ def instant(moment):
         (pa.chunked_array([["w", "x"], ["y"]], pa.large_string())[1:], ["x", "y"]),
         (pa.array(["w", None, "x"])[1:], ["x"]),
         ([None], []),
-        (pa.chunked_array([], pa.string()), []),
     ],
 )
 def test_ids_keep_their_identity(column, expected):

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import traceback
 
 # Beam loads these if it can, for sources and types that we do not use.
 _UNUSED = ("pandas", "pymongo", "bson")
@@ -11,8 +12,13 @@ _UNUSED = ("pandas", "pymongo", "bson")
 class _SkipUnused:
     @staticmethod
     def find_spec(name: str, path: object, target: object = None) -> None:
-        if name in _UNUSED:
+        if name in _UNUSED or (name == "scipy.linalg" and _numba_is_probing()):
             raise ModuleNotFoundError(f"The sojourn command does not load {name}", name=name)
+
+
+def _numba_is_probing() -> bool:
+    """Numba looks for a BLAS as it starts, and no kernel calls one."""
+    return any(frame.f_code.co_name == "_check_blas" for frame, _ in traceback.walk_stack(None))
 
 
 def tune_process() -> None:

@@ -134,17 +134,17 @@ def count_moves(
     for row in range(len(users)):
         last = offsets[users[row] + 1] - 1
         for spell in range(np.uint64(offsets[users[row]]), np.uint64(last)):
-            source, target = np.uint32(state[spell]), np.uint32(state[spell + np.uint64(1)])
-            counts[row, source, target] += 1
-            exposure[row, source] += position[spell + np.uint64(1)] - position[spell]
+            here, there = np.uint32(state[spell]), np.uint32(state[spell + np.uint64(1)])
+            counts[row, here, there] += 1
+            exposure[row, here] += position[spell + np.uint64(1)] - position[spell]
         # What follows the last period is not yet known, so it is not a period at risk.
         exposure[row, state[last]] += end[users[row]] - position[last] - periodic
         for source in range(states):
             exposure[row, source] /= unit
             if periodic:
                 left = 0
-                for target in range(states):
-                    left += counts[row, source, target]
+                for other in range(states):
+                    left += counts[row, source, other]
                 counts[row, source, source] = exposure[row, source] - left
     return counts, exposure
 

@@ -83,7 +83,7 @@ def _spill(chunks: list[Events], pieces: list[Piece], job: Job, folder: str, buc
     if len(sizes) > 1:
         columns["source"] = np.repeat(narrow(np.arange(len(sizes))), sizes)
 
-    labels = {"": float(time.min())}
+    labels = {"": float(min(piece.first for piece in pieces))}
     if job.input.label:
         label = unite([chunk.label for chunk in chunks])
         check_labels(len(label.dictionary), job)

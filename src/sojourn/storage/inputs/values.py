@@ -119,9 +119,10 @@ def without_unused(label: pa.DictionaryArray) -> pa.DictionaryArray:
     """A label that no row holds must not become a state."""
     indices = view(label.indices, np.int32)
     used = np.zeros(len(label.dictionary), np.bool_)
-    used[indices] = True
-    if used.all():
-        return label
+    for rows in (indices[:4096], indices):  # A few rows show most dictionaries to be in full use.
+        used[rows] = True
+        if used.all():
+            return label
     renumbered = wrap((np.cumsum(used, dtype=np.int32) - 1)[indices])
     return pa.DictionaryArray.from_arrays(renumbered, label.dictionary.filter(wrap(used)))
 
