@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from sojourn.core.errors import ConfigError
-from sojourn.core.limits import MAX_BUCKETS, MAX_HORIZON
+from sojourn.core.limits import MAX_BUCKETS, MAX_HORIZON, MAX_SEGMENTS
 
 CalendarPeriod = Literal["day", "week", "month", "quarter", "year"]
 Name = Annotated[str, Field(min_length=1)]
@@ -98,7 +98,8 @@ class States(Section):
 
 class ModelOptions(Section):
     period: CalendarPeriod | Literal["continuous"] | Positive
-    family: Literal["auto", "markov", "mixture"] = "auto"
+    family: Literal["auto", "markov", "dirichlet", "mixture"] = "auto"
+    segments: Annotated[int, Field(ge=1, le=MAX_SEGMENTS)] | Literal["auto"] = 1
     features: tuple[Name, ...] = ()
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
@@ -195,6 +196,8 @@ class Job(Section):
             )
         if not source.numeric and isinstance(period, float):
             raise ValueError('a number as [model].period needs time_format = "number" in [input]')
+        if self.model.family == "dirichlet" and self.model.continuous:
+            raise ValueError('family = "dirichlet" needs periods. In continuous time use "mixture"')
         if source.state and source.event:
             raise ValueError("[input] names both a state column and an event column. Keep one")
         if (states.enter or states.activity is not None) and not source.event:
