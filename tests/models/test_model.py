@@ -34,7 +34,7 @@ def test_scores_are_the_papers_likelihood_and_add_up_to_the_fits(continuous):
 def test_the_posterior_adds_the_past_to_alpha_and_beta(continuous):
     statistics, graph = simulated(continuous)
     model = fitted(statistics, graph)
-    posterior = model.posterior(statistics)
+    posterior = model.posterior(statistics).segments[0]
     for edge, (counts, exposure, alpha, beta) in enumerate(paper_terms(model, statistics)):
         a = alpha + counts
         b = beta + (exposure if continuous else exposure - counts)
@@ -46,7 +46,7 @@ def test_the_posterior_adds_the_past_to_alpha_and_beta(continuous):
 def test_a_plain_chain_learns_nothing_from_a_users_past(continuous):
     statistics, graph = simulated(continuous)
     model = fitted(statistics, graph, "markov")
-    posterior = model.posterior(statistics)
+    posterior = model.posterior(statistics).segments[0]
     assert (posterior.mean == model.mean).all()
     assert not posterior.spread.any()
 
@@ -104,7 +104,7 @@ def test_a_move_that_the_model_rules_out_has_no_likelihood_and_teaches_nothing()
     counts[3, 1, 0] = 1
     model = fitted(users(counts[:2]), graph)
     assert np.isneginf(model.score(users(counts))).tolist() == [False, False, True, True]
-    mean = model.posterior(users(counts)).mean
+    mean = model.posterior(users(counts)).segments[0].mean
     assert mean[0].tolist() == mean[2].tolist()
 
 

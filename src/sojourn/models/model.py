@@ -11,7 +11,7 @@ from sojourn.core.statistics import Statistics
 from sojourn.models.evidence import by_edge, gather_evidence
 from sojourn.models.mixing import Mixing
 from sojourn.models.parameters import alpha_beta, finite_spread, to_coefficients
-from sojourn.models.prediction import state_distribution
+from sojourn.models.posterior import Posterior
 
 FORMAT_VERSION = 1
 
@@ -32,9 +32,9 @@ class Model:
     notes: tuple[str, ...] = ()
     """Sentences on the parameters that lie on a boundary."""
 
-    def posterior(self, statistics: Statistics) -> Mixing:
-        """Each user's own distribution of chains, given their past."""
-        counts, exposure = by_edge(statistics, self.graph, self.graph.edges)
+    def posterior(self, statistics: Statistics, past: bool = True) -> Posterior:
+        """Each user's own distribution of chains, given their features and perhaps their past."""
+        counts, exposure = by_edge(statistics, self.graph, self.graph.edges) * past
         mean, spread = self.mean[:, None], finite_spread(self.spread)[:, None]
         # The conjugate update of alpha and beta, times the spread so that zero is no special case.
         if self.graph.continuous:
@@ -43,13 +43,12 @@ class Model:
         else:
             shrinkage = 1 + spread * exposure
             mean = (mean + spread * counts) / shrinkage
-        return Mixing(self.graph, mean.T.copy(), (spread / shrinkage).T.copy())
+        mixing = Mixing(self.graph, mean.T.copy(), (spread / shrinkage).T.copy())
+        return Posterior(np.ones((len(statistics), 1)), (mixing,), statistics.state, statistics.key)
 
     def predict(self, statistics: Statistics, horizons: Floats, seed: int) -> Floats:
         """(users, horizons, states): where each user will be, given their past."""
-        return state_distribution(
-            self.posterior(statistics), statistics.state, horizons, key=statistics.key, seed=seed
-        )
+        return self.posterior(statistics).distribution(horizons, seed=seed)
 
     def score(self, statistics: Statistics) -> Floats:
         """(users,) log-likelihoods: minus infinity for a past that the model rules out."""
