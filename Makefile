@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint lock
+.PHONY: demo install test lint bench lock
 
 demo: install
 	$(BIN)/sojourn demo
@@ -24,6 +24,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+bench: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --group bench
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header \

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from sojourn.core.config import Job, load_job
+from sojourn.core.config import Job, load_job, section_type
 
 from support import ROOT
 
@@ -31,5 +31,5 @@ def test_the_readmes_job_is_complete():
 
 def test_every_key_is_documented():
     reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
-    keys = [key for field in Job.model_fields.values() for key in field.annotation.model_fields]
+    keys = [key for name in Job.model_fields for key in section_type(name).model_fields]
     assert [key for key in keys if f"`{key}`" not in reference] == []

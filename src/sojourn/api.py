@@ -24,23 +24,26 @@ def run(
     job: JobLike,
     events: object = None,
     *,
+    users: object = None,
     as_of: When | None = None,
     model: Location | None = None,
 ) -> Run:
     """Summarize, fit, forecast and publish."""
-    return publish(forecast(fit(summarize(job, events, as_of=as_of), model=model)))
+    return publish(forecast(fit(summarize(job, events, users=users, as_of=as_of), model=model)))
 
 
-def summarize(job: JobLike, events: object = None, *, as_of: When | None = None) -> Run:
+def summarize(
+    job: JobLike, events: object = None, *, users: object = None, as_of: When | None = None
+) -> Run:
     """Turn the log into each user's history and statistics.
 
-    `events` is a pandas, Polars or Arrow table that stands in for `[input].path`. A job with no
-    `[output]` works in a temporary folder that lasts as long as the result.
+    `events` is a pandas, Polars or Arrow table that stands in for `[input].path`, and `users` for
+    `[users].path`. A job with no `[output]` works in a temporary folder that lasts as long as the result.
     """
     from sojourn.core.config import load_job
     from sojourn.pipelines.summarize import summarize
 
-    return summarize(load_job(job), events, as_of)
+    return summarize(load_job(job), _in_memory(events, users), as_of)
 
 
 def fit(job: JobLike | Run, *, as_of: When | None = None, model: Location | None = None) -> Run:
@@ -66,6 +69,26 @@ def publish(job: JobLike | Run, *, as_of: When | None = None) -> Run:
     return publish(_resume(job, as_of))
 
 
+def evaluate(
+    job: JobLike,
+    events: object = None,
+    *,
+    users: object = None,
+    as_of: When | None = None,
+    folds: int = 10,
+    model: Location | None = None,
+) -> pa.Table:
+    """Cross-validate the job's model by user, beside simpler ones. Nothing is published.
+
+    With `model`, that saved model is scored on all the users instead.
+    """
+    from sojourn.core.config import load_job
+    from sojourn.pipelines.evaluate import evaluate
+
+    saved = None if model is None else fspath(model)
+    return evaluate(load_job(job), _in_memory(events, users), as_of, folds, saved)
+
+
 def read(output: Location, table: str) -> pa.Table:
     """A table of the latest run that was published to `output`."""
     from sojourn.storage.runs import read_latest
@@ -82,6 +105,10 @@ def simulate(users: int = 20_000, days: int = 731, seed: int = 0) -> pa.Table:
     from sojourn.models.simulation import simulate_log
 
     return pa.table(simulate_log(users, days, seed))
+
+
+def _in_memory(events: object, users: object) -> dict[str, object]:
+    return {name: it for name, it in (("input", events), ("users", users)) if it is not None}
 
 
 def _resume(job: JobLike | Run, as_of: When | None) -> Run:

@@ -129,7 +129,7 @@ def test_the_history_holds_every_event_in_order_whatever_as_of_is(tmp_path):
     run = sojourn.summarize(job, log_table(log), as_of=10)
     labels, stored = list(read_catalog(run.work).labels), []
     for bucket in range(4):
-        history = read_histories(run.work, bucket, Clock(1.0, None))
+        history = read_histories(run.work, "input", bucket, Clock(1.0, None))
         assert all(key >> 62 == bucket for key in history.key.tolist())
         users = np.repeat(history.user_id.to_pylist(), np.diff(history.offsets))
         stored += zip(users, history.time, np.take(labels, history.value), strict=True)
@@ -194,3 +194,24 @@ def test_activity_in_continuous_time_becomes_sessions():
     assert user["counts"] == {("active", "inactive"): 2, ("inactive", "active"): 1}
     minutes = {state: days * 1440 for state, days in user["exposure"].items()}
     assert minutes == pytest.approx({"active": 75 + 30, "inactive": 14 * 60 - 105})
+
+
+def test_a_users_table_gives_features_as_known_at_as_of(tmp_path):
+    (tmp_path / "users.csv").write_text(
+        "User;Updated;Tier\n1;0;gold\n1;4;silver\n1;7;lead\n3;1;gold\n;1;gold\n"
+    )
+    users = {"path": str(tmp_path / "users.csv"), "time": "updated", "features": ["tier"]}
+    job = make_job(1, input={"time_format": "number"}, users=users)
+    run = sojourn.summarize(job, log_table([(1, 2), (2, 3)]), as_of=6)
+    table = run.table("statistics").sort_by("user_id")
+    assert table["feature:tier"].to_pylist() == ["silver", None]
+    rows = run.manifest.users_rows
+    assert (rows.used, rows.ignored, rows.after_as_of, rows.rejected) == (2, 1, 1, {"no user": 1})
+
+
+def test_a_users_table_needs_no_time():
+    job = make_job(users={"user": "id", "features": ["age"]}, engine={"buckets": 4})
+    log = log_table([(user, "2024-01-31") for user in range(20)])
+    users = pa.table({"id": list(map(str, range(20))), "age": np.arange(30, 50)})
+    table = sojourn.summarize(job, log, users=users).table("statistics").to_pydict()
+    assert table["feature:age"] == [30 + int(user) for user in table["user_id"]]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sojourn import api
-from sojourn.cli.display import show
+from sojourn.cli.display import show, show_table
 from sojourn.core.errors import ConfigError
 from sojourn.core.version import VERSION
 
@@ -84,6 +84,17 @@ def forecast(job: JobFile, as_of: AsOf = None) -> None:
 def publish(job: JobFile, as_of: AsOf = None) -> None:
     """Check the gates, and point latest.json at the job's forecast."""
     show(lambda: api.publish(job, as_of=as_of))
+
+
+@app.command()
+def evaluate(
+    job: JobFile,
+    as_of: AsOf = None,
+    folds: Annotated[int, typer.Option(help="How many groups of users to hold out in turn.")] = 10,
+    model: SavedModel = None,
+) -> None:
+    """Score the job's model on held-out users, beside simpler models."""
+    show_table(lambda: api.evaluate(job, as_of=as_of, folds=folds, model=model))
 
 
 @app.command()

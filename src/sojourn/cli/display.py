@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from sojourn.core import progress
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from rich.progress import Progress
 
     from sojourn.storage.runs import Run
@@ -21,6 +22,23 @@ def show(verb: Callable[[], Run]) -> None:
     with _listener() as listener, progress.listening(listener):
         run = verb()
     print("\n".join(_closing_lines(run)))
+
+
+def show_table(verb: Callable[[], pa.Table]) -> None:
+    with _listener() as listener, progress.listening(listener):
+        table = verb()
+    rows = [[_cell(value) for value in row.values()] for row in table.to_pylist()]
+    print("\n".join(_aligned([table.column_names, *rows])))
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else f"{value:,.4f}" if isinstance(value, float) else str(value)
+
+
+def _aligned(table: list[list[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for label, *cells in table:
+        yield "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
 
 
 class _Bars:
@@ -62,17 +80,14 @@ def _closing_lines(run: Run) -> Iterator[str]:
 
     manifest = run.manifest
     yield "Rows     " + "; ".join(row_counts(manifest.rows))
+    if manifest.users_rows:
+        yield "         users table: " + "; ".join(row_counts(manifest.users_rows))
     yield f"Users    {manifest.users:,} as of {manifest.as_of}"
     if "fit" in manifest.stages and not manifest.run:
         model = run.model
         yield f"Model    {model.family}, log-likelihood {model.log_likelihood:,.3f}"
     if manifest.run:
-        table = headline(run, most=6)
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        yield ""
-        for label, *cells in table:
-            yield "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        yield ""
+        yield from ["", *_aligned(headline(run, most=6)), ""]
     for stage in manifest.stages.values():
         yield from (f"Note     {note}" for note in stage.notes[:_MOST_NOTES])
         if more := stage.notes[_MOST_NOTES:]:

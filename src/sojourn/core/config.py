@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -43,16 +43,24 @@ def _without_password(path: str) -> str:
 Location = Annotated[Name, AfterValidator(_without_password)]
 
 
-class Input(Section):
+class Table(Section):
+    """Rows about users, in files."""
+
+    section: ClassVar[str]
+
     path: Location | None = None
     user: Name
-    time: Name
+    time: Name | None = None
     state: Name | None = None
     event: Name | None = None
     timezone: str = "UTC"
     time_format: Name | None = None
-    follow_up: Literal["as_of", "last_event"] = "as_of"
     encoding: str = "utf-8"
+
+    @property
+    def dated(self) -> str:
+        """The column that shows how times are written, or "" if there is none."""
+        return self.time or ""
 
     @property
     def numeric(self) -> bool:
@@ -81,6 +89,23 @@ class Input(Section):
         except LookupError:
             raise ValueError('must name a text encoding, such as "cp1252" or "utf-16"') from None
         return name
+
+
+class Input(Table):
+    section = "input"
+
+    time: Name
+    follow_up: Literal["as_of", "last_event"] = "as_of"
+
+
+class UsersTable(Table):
+    """What is known of each user. With `time`, a row holds from then on."""
+
+    section = "users"
+
+    state: None = None
+    event: None = None
+    features: tuple[Name, ...] = ()
 
 
 class States(Section):
@@ -136,11 +161,27 @@ class Engine(Section):
 
 class Job(Section):
     input: Input
+    users: UsersTable | None = None
     states: States = States()
     model: ModelOptions
     forecast: ForecastOptions
     output: Output = Output()
     engine: Engine = Engine()
+
+    @property
+    def tables(self) -> dict[str, tuple[Table, tuple[str, ...]]]:
+        """Each section that names files, and the features to read from them."""
+        theirs = self.users.features if self.users else ()
+        ours = tuple(name for name in self.model.features if name not in theirs)
+        return {"input": (self.input, ours)} | (
+            {"users": (self.users, theirs)} if self.users else {}
+        )
+
+    @property
+    def options(self) -> ModelOptions:
+        """The model's options, with the features of every table."""
+        features = tuple(name for _, names in self.tables.values() for name in names)
+        return self.model.model_copy(update={"features": features})
 
     @property
     def horizons(self) -> tuple[float, ...]:
@@ -191,6 +232,16 @@ class Job(Section):
             )
         return float(match[1]) * _DAYS_PER_UNIT[match[2]]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _users_follow_input(cls, job: Any) -> Any:
+        """The users table is on the log's time axis, and by default names its users alike."""
+        source, users = job.get("input"), job.get("users")
+        if not isinstance(source, Mapping) or not isinstance(users, Mapping):
+            return job
+        shared = ["user", "timezone"] + ["time_format"] * (source.get("time_format") == "number")
+        return {**job, "users": {key: source[key] for key in shared if key in source} | dict(users)}
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         source, states, period = self.input, self.states, self.model.period
@@ -235,6 +286,11 @@ def load_job(job: JobLike) -> Job:
         raise ConfigError(f"{name}: {_explain(error)}") from None
 
 
+def section_type(name: str) -> type[Section]:
+    annotation: Any = Job.model_fields[name].annotation
+    return (get_args(annotation) or [annotation])[0]
+
+
 def _anchored(section: Any, folder: Path) -> Any:
     path = section.get("path") if isinstance(section, Mapping) else None
     if not path or not isinstance(path, str | PathLike) or "://" in str(path):
@@ -249,7 +305,7 @@ def _explain(error: ValidationError) -> str:
         place = [str(part) for part in problem["loc"][:2]]
         key = ".".join([f"[{place[0]}]", *place[1:]]) if place else ""
         if problem["type"] == "extra_forbidden":
-            owner: Any = Job.model_fields[place[0]].annotation if place[1:] else Job
+            owner = section_type(place[0]) if place[1:] else Job
             close = difflib.get_close_matches(place[-1].lower(), owner.model_fields, n=1)
             cure = f"Did you mean {close[0]}?" if close else f"Use {', '.join(owner.model_fields)}."
             sentence = f"{key} is not known. {cure}"

@@ -1,8 +1,10 @@
 """What the models need to know of each user's past."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
+
+import numpy as np
 
 from sojourn.core.arrays import Array, Floats, Ints, Keys
 
@@ -25,6 +27,16 @@ class Statistics:
     """(users,) a well-mixed hash of the user's id: the stable identity behind their randomness."""
     features: Mapping[str, Array] = field(default_factory=dict)
     """(users,) each: float64 with NaN, or text objects with None, as last known."""
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        arrays = ((part.counts, part.exposure, part.state, part.key) for part in parts)
+        counts, exposure, state, key = (np.concatenate(it) for it in zip(*arrays, strict=True))
+        features = {
+            name: np.concatenate([part.features[name] for part in parts])
+            for name in parts[0].features
+        }
+        return cls(counts, exposure, state, key, features)
 
     def __len__(self) -> int:
         return len(self.state)

@@ -24,7 +24,7 @@ STAGES: tuple[Stage, ...] = get_args(Stage)
 
 # The parts of the job that each stage is the first to depend on.
 _SETTINGS: dict[Stage, Any] = {
-    "summarize": {"input": True, "states": True, "model": {"period", "features"}},
+    "summarize": {"input": True, "users": True, "states": True, "model": {"period", "features"}},
     "fit": {"model": True},
     "forecast": {"forecast": True},
     "publish": {"output": True},

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Iterable, Mapping
 
 from sojourn.core import progress
 from sojourn.core.config import Job
@@ -10,60 +11,80 @@ from sojourn.core.time import Clock, When
 from sojourn.core.version import VERSION
 from sojourn.pipelines import ledger
 from sojourn.storage import files
-from sojourn.storage.inputs import Plan, plan_input
+from sojourn.storage.inputs import Plan, Split, plan_input
 from sojourn.storage.memory import store_events
 from sojourn.storage.runs import Manifest, Run, Source, new_folder, read_latest
 from sojourn.storage.summary import Summary, read_summary
 
 
-def summarize(job: Job, events: object = None, as_of: When | None = None) -> Run:
+def summarize(
+    job: Job, in_memory: Mapping[str, object], as_of: When | None, apart: bool = False
+) -> Run:
+    """`in_memory` holds tables that stand in for the paths of the job's sections.
+
+    With `apart`, the work is done in a temporary folder, and the job's output is left alone.
+    """
     began = time.perf_counter()
-    if events is None and not job.input.path:
-        raise ConfigError("[input].path is missing. Add it, or from Python pass a table of events.")
+    if unused := in_memory.keys() - job.tables.keys():
+        raise ConfigError(f"A table was passed, but the job has no [{unused.pop()}]. Add it.")
     instant = None if as_of is None else Clock.of(job).instant(as_of)
-    scratch = None if job.output.path else tempfile.TemporaryDirectory(prefix="sojourn-")
+    apart = apart or not job.output.path
+    scratch = tempfile.TemporaryDirectory(prefix="sojourn-") if apart else None
     output, work = scratch.name if scratch else str(job.output.path), new_folder("work")
     folder = files.join(output, work)
     with ledger.removed_on_failure(folder):
-        source = job.input
-        if events is not None:
-            source = store_events(events, source, files.join(folder, "spill", "events.arrow"))
-        plan = plan_input(source, job.model.features, output)
-        summary = _run_beam(job, plan, folder, instant)
+        plans = {}
+        for name, (table, features) in job.tables.items():
+            if name in in_memory:
+                location = files.join(folder, "spill", f"{name}.arrow")
+                table = store_events(in_memory[name], table, location)
+            plans[name] = plan_input(table, features, job.output.path)
+        summary = _run_beam(
+            job, [it for plan in plans.values() for it in plan.splits], folder, instant
+        )
         files.remove_folder(files.join(folder, "spill"))
         manifest = Manifest(
             sojourn=VERSION,
             job=job,
             requested_as_of=None if as_of is None else str(as_of),
             as_of=summary.window.clock.text(summary.window.as_of),
-            sources=[Source(**vars(file)) for file in plan.files if events is None],
-            rows=summary.rows,
+            sources=[
+                Source(**vars(file))
+                for plan in plans.values()
+                for file in plan.files
+                if not in_memory
+            ],
+            rows=summary.rows["input"],
+            users_rows=summary.rows.get("users"),
             users=summary.users,
             states=summary.states,
             work=work,
         )
         run = Run(output, manifest, scratch)
-        notes = _input_notes(plan, summary) + _time_notes(run, summary, instant)
+        notes = _input_notes(plans.values(), summary) + _time_notes(run, summary, instant)
     return ledger.save(ledger.record(run, "summarize", began, notes))
 
 
-def _run_beam(job: Job, plan: Plan, folder: str, as_of: float | None) -> Summary:
-    if not plan.splits:
+def _run_beam(job: Job, splits: list[Split], folder: str, as_of: float | None) -> Summary:
+    if not splits:
         raise DataError("The input has no rows. Check [input].path.")
-    progress.begin("Reading", sum(split.size for split in plan.splits))
+    progress.begin("Reading", sum(split.size for split in splits))
     # Imported late, so that a mistake in the job is reported before Beam has loaded.
     from sojourn.transforms import Summarize
     from sojourn.transforms.engine import run_pipeline
 
     when = None if as_of is None else Clock.of(job).text(as_of)
-    run_pipeline(plan.splits, Summarize(job, folder, as_of=when, rows=plan.estimated_rows))
+    rows = sum(split.estimated_rows for split in splits)
+    run_pipeline(splits, Summarize(job, folder, as_of=when, rows=rows))
     return read_summary(folder)
 
 
-def _input_notes(plan: Plan, summary: Summary) -> list[str]:
-    notes = [f"Skipped {copy}: it is a copy of {file}." for copy, file in plan.duplicates.items()]
-    notes += [f"Skipped {file}: it is {why}." for file, why in plan.skipped.items()]
-    if ties := summary.rows.ties:
+def _input_notes(plans: Iterable[Plan], summary: Summary) -> list[str]:
+    notes = []
+    for plan in plans:
+        notes += [f"Skipped {copy}: it is a copy of {of}." for copy, of in plan.duplicates.items()]
+        notes += [f"Skipped {file}: it is {why}." for file, why in plan.skipped.items()]
+    if ties := summary.rows["input"].ties:
         notes.append(
             f"{ties:,} rows gave a user a second state at one instant. The state that is last in "
             f"the order {', '.join(summary.states)} won; [states].order changes that."

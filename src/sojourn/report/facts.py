@@ -8,7 +8,7 @@ from sojourn.storage.summary import Rows
 
 def row_counts(rows: Rows) -> list[str]:
     counts = {
-        "ignored by the rules": rows.ignored,
+        "ignored": rows.ignored,
         "from as_of on": rows.after_as_of,
         **{f"rejected ({reason})": count for reason, count in rows.rejected.items()},
     }

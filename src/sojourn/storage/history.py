@@ -1,6 +1,7 @@
 """The history: every user's events in time order, whatever `as_of` and the period are.
 
-It is one Arrow file per bucket, with a row per user, and a catalog. A bucket holds the users whose
+Each table of the job has a catalog and one Arrow file per bucket, with a row per user.
+A bucket holds the users whose
 keys share their top bits, in key order, so doubling the buckets splits each file in two.
 """
 
@@ -38,6 +39,7 @@ class Histories:
 
 class Catalog(BaseModel, frozen=True):
     version: Literal[1] = 1
+    table: str
     buckets: int
     sources: tuple[str, ...]
     labels: dict[str, float]
@@ -50,14 +52,18 @@ class Catalog(BaseModel, frozen=True):
 
 
 def write_catalog(folder: str, catalog: Catalog) -> None:
-    files.write_text(files.join(folder, "history", "catalog.json"), catalog.model_dump_json())
+    files.write_text(
+        files.join(folder, "history", catalog.table, "catalog.json"), catalog.model_dump_json()
+    )
 
 
-def read_catalog(folder: str) -> Catalog:
-    return files.read_record(files.join(folder, "history", "catalog.json"), Catalog)
+def read_catalog(folder: str, table: str = "input") -> Catalog:
+    return files.read_record(files.join(folder, "history", table, "catalog.json"), Catalog)
 
 
-def write_histories(folder: str, bucket: int, histories: Histories, clock: Clock) -> None:
+def write_histories(
+    folder: str, table: str, bucket: int, histories: Histories, clock: Clock
+) -> None:
     events = {"time": pack_time(histories.time, clock)}
     for name, codes in (("value", histories.value), ("source", histories.source)):
         if codes.any():
@@ -68,11 +74,11 @@ def write_histories(folder: str, bucket: int, histories: Histories, clock: Clock
         for name, values in events.items()
     }
     batch = pa.record_batch({"user_id": histories.user_id, "key": histories.key, **columns})
-    write_batches(_location(folder, bucket), [batch])
+    write_batches(_location(folder, table, bucket), [batch])
 
 
-def read_histories(folder: str, bucket: int, clock: Clock) -> Histories:
-    batch = read_batch(_location(folder, bucket))
+def read_histories(folder: str, table: str, bucket: int, clock: Clock) -> Histories:
+    batch = read_batch(_location(folder, table, bucket))
     events = {name: batch[name].values for name in batch.column_names[2:]}
     time = unpack_time(events.pop("time"), clock)
     value, source = np.zeros(len(time), np.uint16), np.zeros(len(time), np.uint32)
@@ -90,5 +96,5 @@ def read_histories(folder: str, bucket: int, clock: Clock) -> Histories:
     )
 
 
-def _location(folder: str, bucket: int) -> str:
-    return files.join(folder, "history", f"bucket-{bucket:05}.arrow")
+def _location(folder: str, table: str, bucket: int) -> str:
+    return files.join(folder, "history", table, f"bucket-{bucket:05}.arrow")

@@ -4,23 +4,23 @@ from typing import Any
 
 import pyarrow as pa
 
-from sojourn.core.config import Input
+from sojourn.core.config import Table
 from sojourn.core.errors import DataError
 from sojourn.storage.batches import write_batches
 
 _BATCH_ROWS = 1_000_000
 
 
-def store_events(events: Any, source: Input, location: str) -> Input:
+def store_events(events: Any, source: Table, location: str) -> Table:
     """Write a pandas, Polars or Arrow table, and return the input that reads it."""
     try:
         table = pa.table(events).unify_dictionaries()
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise DataError(
-            f"Cannot read the events as a table: {error}. "
+            f"Cannot read the rows for [{source.section}] as a table: {error}. "
             "Pass a pandas, Polars or Arrow table with one type in each column."
         ) from None
     if not len(table):
-        raise DataError("The table of events has no rows.")
+        raise DataError(f"The table for [{source.section}] has no rows.")
     write_batches(location, table.to_batches(_BATCH_ROWS))
     return source.model_copy(update={"path": location})

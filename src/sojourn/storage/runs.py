@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError, DataError
+from sojourn.core.statistics import Statistics
 from sojourn.storage import files
 from sojourn.storage.summary import Rows, Summary, read_summary
 from sojourn.storage.tables import read_table, statistics_table
@@ -46,6 +47,8 @@ class Manifest(BaseModel, frozen=True):
     as_of: str
     sources: list[Source]
     rows: Rows
+    users_rows: Rows | None
+    """Of the users table. Those of users with no events are ignored."""
     users: int
     states: tuple[str, ...]
     work: str
@@ -94,6 +97,11 @@ class Run:
     @property
     def summary(self) -> Summary:
         return read_summary(self.work)
+
+    @property
+    def statistics(self) -> Statistics:
+        """Of all users, in memory, in the order of the table `statistics`."""
+        return Statistics.concatenate([load() for load in self.summary.loaders()])
 
     @property
     def model(self) -> "Model":

@@ -55,7 +55,8 @@ class Summary(BaseModel, frozen=True):
     users_by_state: list[int]
     partitions: list[int]
     """How many each bucket has."""
-    rows: Rows
+    rows: dict[str, Rows]
+    """For each table of the job."""
 
     @property
     def users(self) -> int:

@@ -9,11 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.arrays import Floats, Ints, Keys
+from sojourn.core.survey import Survey
 from sojourn.core.time import Clock
 from sojourn.kernels.grouping import NUMERIC_IDS, identify, order_by_user, sort_short_runs
+from sojourn.storage import files
 from sojourn.storage.batches import read_batch, unpack_time
 from sojourn.storage.history import FEATURE, Catalog, Histories
-from sojourn.transforms.spill import Spill, locate_batch, text_buffers
+from sojourn.transforms.rejects import Piece, number_pieces
+from sojourn.transforms.spill import Spill, batches_per_file, locate_batch, text_buffers
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,23 +27,61 @@ class Segment:
     value: Ints
     source: Ints
 
+
+@dataclass(frozen=True, eq=False)
+class Shuffled:
+    """One table of the job, all spilled."""
+
+    catalog: Catalog
+    segments: Sequence[Segment]
+    pieces: Sequence[Piece]
+
     @classmethod
-    def list(cls, spills: Sequence[Spill], catalog: Catalog) -> Sequence[Self]:
+    def of(
+        cls,
+        table: str,
+        spills: Sequence[Spill],
+        features: Sequence[str],
+        buckets: int,
+        clock: Clock,
+    ) -> Self:
+        pieces = number_pieces(piece for spill in spills for piece in spill.pieces)
+        survey = Survey.merge([spill.survey for spill in spills], clock)
+        texts = frozenset().union(*(spill.text_features for spill in spills))
+        catalog = Catalog(
+            table=table,
+            buckets=buckets,
+            sources=tuple(sorted({piece.split.file for piece in pieces})),
+            labels=survey.labels,
+            days=survey.days.tolist(),
+            features={name: "string" if name in texts else "double" for name in features},
+        )
         labels = {label: code for code, label in enumerate(catalog.labels)}
         sources = {source: code for code, source in enumerate(catalog.sources)}
         source_type = np.min_scalar_type(len(sources))
-        return [
-            cls(
+        segments = [
+            Segment(
                 spill.location,
-                np.array([labels.get(label, 0) for label in spill.survey.labels], np.uint16),
+                np.array([labels[label] for label in spill.survey.labels]).astype(np.uint16),
                 np.array([sources[piece.split.file] for piece in spill.pieces], source_type),
             )
             for spill in spills
             if spill.location
         ]
+        return cls(catalog, segments, pieces)
+
+    def compact(self, bucket: int, clock: Clock) -> Histories:
+        return _compact(self.segments, bucket, self.catalog, clock)
+
+    def release(self, bucket: int) -> None:
+        """Remove spills as they are used up, so that the history takes their room."""
+        for segment in self.segments:
+            location, index = locate_batch(segment.location, bucket, self.catalog.buckets)
+            if index == batches_per_file(self.catalog.buckets) - 1:
+                files.remove_file(location)
 
 
-def compact(segments: Sequence[Segment], bucket: int, catalog: Catalog, clock: Clock) -> Histories:
+def _compact(segments: Sequence[Segment], bucket: int, catalog: Catalog, clock: Clock) -> Histories:
     batches = [read_batch(*locate_batch(it.location, bucket, catalog.buckets)) for it in segments]
     rows = sum(map(len, batches))
     code, time = np.empty(rows, np.uint64), np.empty(rows)

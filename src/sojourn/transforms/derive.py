@@ -1,6 +1,6 @@
 """From one bucket's histories to its users' statistics, as of a date."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sojourn.core.arrays import Array, Ints
+from sojourn.core.arrays import Ints
 from sojourn.core.cohorts import CohortGrid
 from sojourn.core.config import Job
 from sojourn.core.rules import Rules
@@ -67,14 +67,40 @@ def trace(histories: Histories, recipe: Recipe) -> tuple[Paths, Ints]:
     return trace_paths(histories.offsets, histories.time, histories.value, recipe.axis, machine)
 
 
-def partition_users(histories: Histories, paths: Paths, recipe: Recipe) -> Iterator[Users]:
+def last_features(histories: Histories, first: float, as_of: float) -> dict[str, pa.Array]:
+    """Each user's last value of each feature before `as_of`."""
+    features = {}
+    for name, values in histories.features.items():
+        rank = values
+        if values.type == pa.string():
+            encoded = values.dictionary_encode()
+            rank = pc.rank(encoded.dictionary).cast(pa.float64()).take(encoded.indices)
+        rank = rank.to_numpy(zero_copy_only=False, writable=True)
+        rows = last_known(histories.offsets, histories.time, rank, first, as_of)
+        features[name] = values.take(pa.array(rows, mask=rows < 0))
+    return features
+
+
+def join_profiles(
+    histories: Histories, profiles: Histories, as_of: float
+) -> tuple[dict[str, pa.Array], Ints]:
+    """Features of the users table for each user of the log, and its rows as `trace` counts them."""
+    match = pc.index_in(histories.user_id, value_set=profiles.user_id)
+    features = last_features(profiles, -np.inf, as_of)
+    matched = np.zeros(len(profiles.key), np.bool_)
+    matched[match.drop_null().to_numpy()] = True
+    known = profiles.time < as_of
+    unmatched = known & ~np.repeat(matched, np.diff(profiles.offsets))
+    rows = np.array([known.sum(), unmatched.sum(), 0])
+    return {name: values.take(match) for name, values in features.items()}, rows
+
+
+def partition_users(
+    histories: Histories, paths: Paths, features: Mapping[str, pa.Array], recipe: Recipe
+) -> Iterator[Users]:
     """The users who have a path, in groups whose dense counts stay small."""
     clock, states = recipe.window.clock, len(recipe.rules.states)
     seen = np.flatnonzero(np.diff(paths.offsets))
-    features = {
-        name: _as_last_known(values, histories, recipe.window)
-        for name, values in histories.features.items()
-    }
     size = _PARTITION_CELLS // (states * states + 8 + len(features))
     for begin in range(0, len(seen), size):
         users = seen[begin : begin + size]
@@ -84,7 +110,7 @@ def partition_users(histories: Histories, paths: Paths, recipe: Recipe) -> Itera
             *count_moves(paths, users, states, not clock.continuous, unit),
             paths.state[last],
             histories.key[users],
-            {name: values[users] for name, values in features.items()},
+            {name: it.take(users).to_numpy(zero_copy_only=False) for name, it in features.items()},
         )
         user_id = histories.user_id.take(users)
         start, since = paths.position[first], paths.position[last]
@@ -98,13 +124,3 @@ def cohort_changes(paths: Paths, recipe: Recipe) -> Ints:
     cohort = grid.cohort_of(paths.position[paths.offsets[users]])
     count_cohorts(paths, users, cohort, grid.step, recipe.axis.to_last_event, table)
     return table
-
-
-def _as_last_known(values: pa.Array, histories: Histories, window: Window) -> Array:
-    rank = values
-    if values.type == pa.string():
-        encoded = values.dictionary_encode()
-        rank = pc.rank(encoded.dictionary).cast(pa.float64()).take(encoded.indices)
-    rank = rank.to_numpy(zero_copy_only=False, writable=True)
-    rows = last_known(histories.offsets, histories.time, rank, window.first, window.as_of)
-    return values.take(pa.array(rows, mask=rows < 0)).to_numpy(zero_copy_only=False)

@@ -75,8 +75,10 @@ def rejected_rows(pieces: Sequence[Piece]) -> Iterator[pa.Table]:
             yield _table(piece.split.file, row, kept["reason"], kept["value"])
 
 
-def write_rejects(pieces: Sequence[Piece], window: Window, folder: str) -> dict[str, int]:
-    """Returns the number of rows for each reason."""
+def write_rejects(
+    pieces: Sequence[Piece], window: Window | None, folder: str, part: int
+) -> dict[str, int]:
+    """Rows outside `window` are rejected too. Returns the number of rows for each reason."""
     reasons: Counter[str] = Counter()
 
     def counted(table: pa.Table) -> pa.Table:
@@ -84,8 +86,8 @@ def write_rejects(pieces: Sequence[Piece], window: Window, folder: str) -> dict[
             reasons[entry["values"]] += entry["counts"]
         return table
 
-    tables = chain(rejected_rows(pieces), _strays(pieces, window))
-    write_table(folder, "rejects", chain([_SCHEMA.empty_table()], map(counted, tables)))
+    tables = chain(rejected_rows(pieces), _strays(pieces, window) if window else ())
+    write_table(folder, "rejects", chain([_SCHEMA.empty_table()], map(counted, tables)), part)
     return dict(sorted(reasons.items()))
 
 

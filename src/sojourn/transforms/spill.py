@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from sojourn.core import progress
 from sojourn.core.arrays import Array, Floats, Ints, Keys
-from sojourn.core.config import Job
+from sojourn.core.config import Table
 from sojourn.core.errors import DataError
 from sojourn.core.limits import MAX_LABELS
 from sojourn.core.survey import Survey
@@ -31,6 +32,7 @@ SPILL_ROWS = 900_000
 class Spill:
     """Its `value` and `source` columns index the survey's labels and `pieces`."""
 
+    table: str
     location: str | None
     pieces: list[Piece]
     survey: Survey
@@ -41,7 +43,10 @@ def group_splits(splits: Iterable[Split]) -> Iterator[list[Split]]:
     """Small files share a spill, since the shuffle costs spills times buckets."""
     group: list[Split] = []
     rows = 0
-    for split in sorted(splits, key=lambda split: (split.file, split.index)):
+    for split in sorted(splits, key=lambda it: (it.source.section, it.file, it.index)):
+        if group and group[0].source != split.source:
+            yield group
+            group, rows = [], 0
         group.append(split)
         rows += split.estimated_rows
         if rows >= SPILL_ROWS:
@@ -51,7 +56,9 @@ def group_splits(splits: Iterable[Split]) -> Iterator[list[Split]]:
         yield group
 
 
-def spill_splits(splits: Sequence[Split], job: Job, folder: str, buckets: int) -> list[Spill]:
+def spill_splits(splits: Sequence[Split], clock: Clock, folder: str, buckets: int) -> list[Spill]:
+    """Splits of one table."""
+    spill = partial(_spill, splits[0].source, clock, folder, buckets)
     spills = []
     chunks: list[Events] = []
     pieces: list[Piece] = []
@@ -62,18 +69,19 @@ def spill_splits(splits: Sequence[Split], job: Job, folder: str, buckets: int) -
             pieces.append(keep_rejects(events, split, offset, folder))
             offset += events.length
             if sum(len(chunk.time) for chunk in chunks) >= SPILL_ROWS:
-                spills.append(_spill(chunks, pieces, job, folder, buckets))
+                spills.append(spill(chunks, pieces))
                 chunks, pieces = [], []
         progress.advance(split.size)
-    return [*spills, _spill(chunks, pieces, job, folder, buckets)]
+    return [*spills, spill(chunks, pieces)]
 
 
-def _spill(chunks: list[Events], pieces: list[Piece], job: Job, folder: str, buckets: int) -> Spill:
+def _spill(
+    table: Table, clock: Clock, folder: str, buckets: int, chunks: list[Events], pieces: list[Piece]
+) -> Spill:
     sizes = [len(chunk.time) for chunk in chunks]
     if not any(sizes):
-        return Spill(None, pieces, Survey(np.empty((0, 3)), {}), frozenset())
+        return Spill(table.section, None, pieces, Survey(np.empty((0, 3)), {}), frozenset())
     chunks = [chunk for chunk in chunks if len(chunk.time)]
-    clock = Clock.of(job)
     time = chunks[0].time if len(chunks) == 1 else np.concatenate([chunk.time for chunk in chunks])
     time.flags.writeable = False
     code, text = _encode_users(unite([chunk.user for chunk in chunks]))
@@ -83,15 +91,15 @@ def _spill(chunks: list[Events], pieces: list[Piece], job: Job, folder: str, buc
     if len(sizes) > 1:
         columns["source"] = np.repeat(narrow(np.arange(len(sizes))), sizes)
 
-    labels = {"": float(min(piece.first for piece in pieces))}
-    if job.input.label:
+    labels = {"": float(min(piece.first for piece in pieces)) if table.time else 0.0}
+    if table.label:
         label = unite([chunk.label for chunk in chunks])
-        check_labels(len(label.dictionary), job)
+        check_labels(len(label.dictionary), table)
         value = label.indices.to_numpy()
         seen = first_seen(value, time, len(label.dictionary))
         labels = dict(zip(label.dictionary.to_pylist(), seen.tolist(), strict=True))
         columns["value"] = narrow(value)
-    features = {name: unite([c.features[name] for c in chunks]) for name in job.model.features}
+    features = {name: unite([c.features[name] for c in chunks]) for name in chunks[0].features}
     columns |= {FEATURE + name: values for name, values in features.items()}
 
     order, offsets = order_by_bucket(code, buckets)
@@ -101,7 +109,8 @@ def _spill(chunks: list[Events], pieces: list[Piece], job: Job, folder: str, buc
     for first in range(0, buckets, size):
         write_batches(locate_batch(location, first, buckets)[0], batches[first : first + size])
     texts = frozenset(name for name, values in features.items() if values.type == pa.string())
-    return Spill(location, pieces, Survey(_tally_days(time, clock), labels), texts)
+    days = _tally_days(time, clock) if table.time else np.empty((0, 3))
+    return Spill(table.section, location, pieces, Survey(days, labels), texts)
 
 
 def batches_per_file(buckets: int) -> int:
@@ -114,12 +123,12 @@ def locate_batch(spill: str, bucket: int, buckets: int) -> tuple[str, int]:
     return files.join(spill, f"{number}.arrow"), index
 
 
-def check_labels(count: int, job: Job) -> None:
+def check_labels(count: int, table: Table) -> None:
     if count > MAX_LABELS:
-        key = "state" if job.input.state else "event"
+        key = "state" if table.state else "event"
         raise DataError(
-            f"The column {job.input.label!r} has more than {MAX_LABELS:,} different values. "
-            f"Check that [input].{key} names the right column."
+            f"The column {table.label!r} has more than {MAX_LABELS:,} different values. "
+            f"Check that [{table.section}].{key} names the right column."
         )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sojourn.core.config import Input
+from sojourn.core.config import Table
 from sojourn.storage.files import open_file
 from sojourn.storage.inputs.columns import Address, Wanted, addresses, locate, select
 from sojourn.storage.inputs.conventions import SAMPLE_ROWS
@@ -52,7 +52,7 @@ class Ipc(Layout):
                     yield Rows.dense(select(part, self.found), len(part))
 
 
-def survey_parquet(file: InputFile, source: Input, wanted: Wanted, keys: Iterable[str]) -> Survey:
+def survey_parquet(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> Survey:
     with open_file(file.path) as stream:
         parquet = _open_parquet(stream)
         metadata, schema = parquet.metadata, parquet.schema_arrow
@@ -61,24 +61,24 @@ def survey_parquet(file: InputFile, source: Input, wanted: Wanted, keys: Iterabl
         found = locate(wanted, list(addresses(schema)), keys)
         groups = range(metadata.num_row_groups)
         times: list[str] = []
-        if _needs_sample(schema, found.get(source.time)):
-            column = {source.time: found[source.time]}
-            times = _sample(_batches(parquet, groups, column, SAMPLE_ROWS), source.time)
+        if _needs_sample(schema, found.get(source.dated)):
+            column = {source.dated: found[source.dated]}
+            times = _sample(_batches(parquet, groups, column, SAMPLE_ROWS), source.dated)
     label = found.get(source.label or "", ())
     layout = Parquet(file.path, found, label if len(label) == 1 else ())
     extents = _extents([metadata.row_group(group).num_rows for group in groups], file.size)
     return Survey(layout, found, extents, times)
 
 
-def survey_ipc(file: InputFile, source: Input, wanted: Wanted, keys: Iterable[str]) -> Survey:
+def survey_ipc(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> Survey:
     with open_file(file.path) as stream:
         reader = pa.ipc.open_file(stream)
         schema, batches, length = reader.schema, reader.num_record_batches, reader.count_rows()
     found = locate(wanted, list(addresses(schema)), keys)
     tops = {address[0] for address in found.values()}
     layout = Ipc(file.path, found, [at for at, name in enumerate(schema.names) if name in tops])
-    sampled = _needs_sample(schema, found.get(source.time))
-    times = _sample(layout.read(0, None), source.time) if sampled else []
+    sampled = _needs_sample(schema, found.get(source.dated))
+    times = _sample(layout.read(0, None), source.dated) if sampled else []
     lengths = [(length + batch) // batches for batch in range(batches)]
     return Survey(layout, found, _extents(lengths, file.size), times)
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sojourn.core.config import Input
+from sojourn.core.config import Table
 from sojourn.core.errors import ConfigError, DataError
 from sojourn.storage.inputs.buffers import whole
 
@@ -22,10 +22,10 @@ Wanted = Mapping[str, str]
 _SHOWN = 40
 
 
-def wanted_columns(source: Input, features: Sequence[str]) -> Wanted:
+def wanted_columns(source: Table, features: Sequence[str]) -> Wanted:
     keys = {"user": source.user, "time": source.time, "state": source.state, "event": source.event}
-    named = {name: f"[input].{key}" for key, name in keys.items() if name}
-    return dict.fromkeys(features, "[model].features") | named
+    named = {name: f"[{source.section}].{key}" for key, name in keys.items() if name}
+    return dict.fromkeys(features, "features") | named
 
 
 @lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from sojourn.core.config import Input
+from sojourn.core.config import Table
 from sojourn.core.errors import ConfigError
 from sojourn.storage.inputs.buffers import wrap
 from sojourn.storage.inputs.clock import FIRST_YEAR, LAST_YEAR
@@ -26,7 +26,7 @@ _PATIENCE_ROWS = 1_000_000
 
 
 def decide(
-    sample: pa.Array, columns: Iterable[pa.Array], source: Input, commas_likely: bool = False
+    sample: pa.Array, columns: Iterable[pa.Array], source: Table, commas_likely: bool = False
 ) -> Convention:
     """From a sample of the times, as text, going on to `columns` only while there is doubt."""
     sample = as_text(sample).drop_null()
@@ -45,7 +45,7 @@ def decide(
 
 
 def check_readable(
-    sample: pa.Array, columns: Iterable[pa.Array], source: Input, convention: Convention
+    sample: pa.Array, columns: Iterable[pa.Array], source: Table, convention: Convention
 ) -> None:
     """Refuse times of which none can be read, rather than reject every row."""
     sample, seen = as_text(sample).drop_null(), 0
@@ -64,13 +64,13 @@ def check_readable(
         '"%d/%m/%Y %H:%M". Save a spreadsheet\'s day numbers as dates.'
     )
     raise ConfigError(
-        f"{source.path}: [input].time is {source.time!r}, but its values, such as "
+        f"{source.path}: the time column is {source.dated!r}, but its values, such as "
         f"{sample[0].as_py()[:60]!r}, cannot be read as times. {cure}"
     )
 
 
 def _vote(
-    sample: pa.Array, columns: Iterable[pa.Array], source: Input, commas_likely: bool
+    sample: pa.Array, columns: Iterable[pa.Array], source: Table, commas_likely: bool
 ) -> str | None:
     """The reading that fails on far fewer distinct values than any other."""
     scanned = Counter[str]()
@@ -97,7 +97,7 @@ def _vote(
         # The columns repeat the sample, whose strays must not count twice.
         scanned.update(count(column))
         failures = Counter({name: max(failures[name], scanned[name]) for name in failures})
-    where = f"{source.path or 'The table'}: {source.time!r}"
+    where = f"{source.path or 'The table'}: {source.dated!r}"
     if failures[best] > max(1, failures[second] / MARGIN) or 0 < failures[best] == failures[second]:
         one, other = examples[f"{best} not {second}"], examples[f"{second} not {best}"]
         raise ConfigError(
@@ -112,7 +112,7 @@ def _vote(
     cure = (
         "Save the numbers with commas between fields, a decimal point and no thousands separator."
         if source.numeric
-        else 'Set time_format in [input] to a pattern such as "%d/%m/%Y" or "%m/%d/%y %H:%M".'
+        else f'Set time_format in [{source.section}] to a pattern such as "%d/%m/%Y" or "%m/%d/%y %H:%M".'
     )
     raise ConfigError(
         f"{where} holds {doubt!r}, which may be written {best} or {second}, and no other value "

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from sojourn.core.arrays import Bools
-from sojourn.core.config import Input
+from sojourn.core.config import Table
 from sojourn.storage.inputs.buffers import texts, view, whole, wrap
 from sojourn.storage.inputs.columns import Wanted, fold, locate
 from sojourn.storage.inputs.conventions import SAMPLE_ROWS
@@ -100,7 +100,7 @@ class Delimited(Layout):
 
 
 def survey_delimited(
-    file: TextFile, head: bytes, source: Input, wanted: Wanted, keys: Iterable[str]
+    file: TextFile, head: bytes, source: Table, wanted: Wanted, keys: Iterable[str]
 ) -> Survey:
     needed = {fold(name) for name in wanted} - {fold(key) for key in keys}
     header = _find_header(head.decode(), needed)
@@ -110,7 +110,7 @@ def survey_delimited(
     sample = list(itertools.islice(body, SAMPLE_ROWS))
     width = _width(header.names, sample)
     layout = Delimited(file, header.separator, width, places, header.rows, header.size)
-    at = places.get(source.time)
+    at = places.get(source.dated)
     times = [] if at is None else [fields[at] for fields in sample if len(fields) == width]
     extents = file.extents(header.size, head, _quoting(header.separator).row_end)
     return Survey(layout, found, extents, times, commas_likely=header.separator == ";")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.arrays import Bools, Floats, Ints
-from sojourn.core.config import Input
+from sojourn.core.config import Table
 from sojourn.storage.inputs import values
 from sojourn.storage.inputs.buffers import flags, texts, wrap
 from sojourn.storage.inputs.clock import EARLIEST, LATEST
@@ -23,7 +23,7 @@ class Events:
     user: pa.Array
     """Int64 or text, with no nulls."""
     time: Floats
-    """Microseconds since 1970 in UTC, or the number itself on a numeric axis. May be read-only."""
+    """An instant, or minus infinity in a table with no time. May be read-only."""
     label: pa.DictionaryArray | None
     """Text, with no nulls. Each entry of the dictionary is distinct, and is used."""
     features: dict[str, pa.Array]
@@ -37,11 +37,10 @@ class Events:
     """`row`, `reason` and the offending `value`, in the order of rows."""
 
 
-def clean(rows: Rows, source: Input, features: Sequence[str], convention: Convention) -> Events:
+def clean(rows: Rows, source: Table, features: Sequence[str], convention: Convention) -> Events:
     columns, row = rows.columns, rows.row
-    ids, times = values.plain(columns[source.user]), values.plain(columns[source.time])
+    ids = values.plain(columns[source.user])
     user = values.as_user(ids)
-    time = read_times(times, source, convention)
     label = values.as_label(columns[source.label]) if source.label else None
     extras = {name: values.as_feature(columns[name]) for name in features}
     rejects = [rejects_table([], "", texts([])), *rows.rejects]
@@ -59,13 +58,17 @@ def clean(rows: Rows, source: Input, features: Sequence[str], convention: Conven
 
     reject("no user", _nulls(user))
     reject("rounded user id", values.is_rounded(ids, user), user)
-    earliest, latest = (-np.inf, np.inf) if source.numeric else (EARLIEST - 1, LATEST)
-    if len(time) and not earliest < time.min() <= time.max() < latest:
-        unread, missing = ~np.isfinite(time), np.zeros(len(time), np.bool_)
-        missing[unread] = flags(_spell(times, unread).is_null())
-        reject("no time", missing)
-        reject("unreadable time", unread, times)
-        reject("implausible time", (time <= earliest) | (time >= latest), times)
+    time: Floats = np.full(0 if source.time else len(row), -np.inf)
+    if source.time:
+        times = values.plain(columns[source.time])
+        time = read_times(times, source, convention)
+        earliest, latest = (-np.inf, np.inf) if source.numeric else (EARLIEST - 1, LATEST)
+        if len(time) and not earliest < time.min() <= time.max() < latest:
+            unread, missing = ~np.isfinite(time), np.zeros(len(time), np.bool_)
+            missing[unread] = flags(_spell(times, unread).is_null())
+            reject("no time", missing)
+            reject("unreadable time", unread, times)
+            reject("implausible time", (time <= earliest) | (time >= latest), times)
     if label is not None:
         reject("no state" if source.state else "no event", _nulls(label))
 

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterable
 
-from sojourn.core.config import Input
+from sojourn.core.config import Table
 from sojourn.core.errors import DataError
 from sojourn.storage.files import open_file
 from sojourn.storage.inputs.columnar import survey_ipc, survey_parquet
@@ -32,7 +32,7 @@ _UNREAD = {
 }
 
 
-def survey(file: InputFile, source: Input, wanted: Wanted, keys: Iterable[str]) -> Survey | None:
+def survey(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> Survey | None:
     """None if it holds only white space. `keys` are the columns that its partitions supply."""
     with open_file(file.path) as stream:
         magic = stream.read(16)

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json as arrow_json
 
-from sojourn.core.config import Input
+from sojourn.core.config import Table
 from sojourn.core.errors import ConfigError, DataError
 from sojourn.storage.inputs.buffers import texts, wrap
 from sojourn.storage.inputs.columns import Address, Wanted, locate, select
@@ -105,7 +105,7 @@ class JsonLines(Layout):
 
 
 def survey_json_lines(
-    file: TextFile, head: bytes, source: Input, wanted: Wanted, keys: Iterable[str]
+    file: TextFile, head: bytes, source: Table, wanted: Wanted, keys: Iterable[str]
 ) -> Survey:
     records = _records(head, SAMPLE_ROWS)
     if not records:
@@ -118,7 +118,7 @@ def survey_json_lines(
         # Exports leave out keys that have no value, so one may first appear far down.
         found = locate(wanted, _addresses(_records(file.head(_SEARCH_BYTES), None)), keys)
     layout = JsonLines(file, found, frozenset({source.user}))
-    time = found.get(source.time)
+    time = found.get(source.dated)
     times = [_spell(_get(record, time)) for record in records] if time else []
     extents = file.extents(0, head, lambda data, at: data.find(b"\n", at) + 1 or None)
     return Survey(layout, found, extents, times)

@@ -33,7 +33,9 @@ class InputFile:
     modified_ns: int
 
 
-def list_files(location: str, output: str | None = None) -> tuple[list[InputFile], dict[str, str]]:
+def list_files(
+    location: str, key: str, output: str | None = None
+) -> tuple[list[InputFile], dict[str, str]]:
     """The files to read, sorted by path, and those passed over, each with the reason.
 
     What runs wrote to the folder `output` is no input, although the input's folder may hold it.
@@ -42,7 +44,7 @@ def list_files(location: str, output: str | None = None) -> tuple[list[InputFile
         system, path = resolve(location)
         found = {info.path: info for info in _expand(system, path.rstrip("/") or "/")}
     except (OSError, ValueError, pa.ArrowException) as error:
-        raise ConfigError(f"Cannot list {location}: {error}. Correct [input].path.") from None
+        raise ConfigError(f"Cannot list {location}: {error}. Correct {key}.") from None
     ours = [resolve(join(output, name))[1] for name in _OUTPUT] if output else []
     files, skipped = [], {}
     for name, info in sorted(found.items()):
@@ -58,7 +60,7 @@ def list_files(location: str, output: str | None = None) -> tuple[list[InputFile
     if not files:
         reasons = " or ".join(sorted(set(skipped.values())))
         seen = f" What is there is {reasons}." if skipped else ""
-        raise ConfigError(f"There are no files to read at {location}.{seen} Correct [input].path.")
+        raise ConfigError(f"There are no files to read at {location}.{seen} Correct {key}.")
     return files, skipped
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from sojourn.core.config import Input
+from sojourn.core.config import Table
 from sojourn.core.errors import ConfigError
 from sojourn.storage.inputs.buffers import texts
 from sojourn.storage.inputs.columns import Wanted, fold, wanted_columns
@@ -28,7 +28,7 @@ class Split:
     layout: Layout
     constants: Mapping[str, str]
     """The columns that the file's partitions supply."""
-    source: Input
+    source: Table
     features: tuple[str, ...]
     convention: Convention = field(default_factory=Convention)
 
@@ -57,12 +57,12 @@ class Plan:
         return sum(split.estimated_rows for split in self.splits)
 
 
-def plan_input(source: Input, features: Sequence[str] = (), output: str | None = None) -> Plan:
+def plan_input(source: Table, features: Sequence[str] = (), output: str | None = None) -> Plan:
     """Reads the start of each file, and more only if that leaves the times in doubt."""
     if source.path is None:
-        raise ConfigError("[input].path is missing. Add it.")
+        raise ConfigError(f"[{source.section}].path is missing. Add it.")
     wanted = wanted_columns(source, features)
-    files, skipped = list_files(source.path, output)
+    files, skipped = list_files(source.path, f"[{source.section}].path", output)
     surveys: dict[str, Survey] = {}
     constants: dict[str, dict[str, str]] = {}
     for file in files:
@@ -82,7 +82,7 @@ def plan_input(source: Input, features: Sequence[str] = (), output: str | None =
         for index, extent in enumerate(seen.extents)
     ]
     times = [time for seen in surveys.values() for time in seen.times]
-    times += [known[source.time] for known in constants.values() if source.time in known]
+    times += [known[source.dated] for known in constants.values() if source.dated in known]
     sample = texts(times)
     commas_likely = any(seen.commas_likely for seen in surveys.values())
     convention = decide(sample, _times(splits), source, commas_likely)
@@ -115,4 +115,4 @@ def _rows(split: Split) -> Iterator[Rows]:
 def _times(splits: Sequence[Split]) -> Iterator[pa.Array]:
     for split in splits:
         with blaming(split.file):
-            yield from (rows.columns[split.source.time] for rows in _rows(split))
+            yield from (rows.columns[split.source.dated] for rows in _rows(split))

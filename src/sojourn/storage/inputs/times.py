@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.arrays import Array, Floats
-from sojourn.core.config import Input
+from sojourn.core.config import Table
 from sojourn.core.errors import ConfigError, DataError
 from sojourn.storage.inputs import clock, dates
 from sojourn.storage.inputs.buffers import flags, floats, view, wrap
@@ -44,12 +44,12 @@ def is_calendar(kind: pa.DataType) -> bool:
     return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
 
 
-def read_times(column: pa.Array, source: Input, convention: Convention) -> Floats:
+def read_times(column: pa.Array, source: Table, convention: Convention) -> Floats:
     column = plain(column)
     if is_calendar(column.type):
         if source.numeric:
             raise ConfigError(
-                f'time_format is "number", but {source.time!r} holds dates. Remove time_format.'
+                f'time_format is "number", but {source.dated!r} holds dates. Remove time_format.'
             )
         return _from_calendar(column, source.timezone)
     if is_number(column) and source.numeric:
@@ -61,7 +61,7 @@ def read_times(column: pa.Array, source: Input, convention: Convention) -> Float
     return _from_text(as_text(column), source, convention)
 
 
-def readings(text: pa.Array, source: Input) -> dict[str, Floats]:
+def readings(text: pa.Array, source: Table) -> dict[str, Floats]:
     """The values under each rival convention."""
     if not source.numeric:
         return dates.parse_unordered(text, source.timezone)
@@ -115,7 +115,7 @@ def _from_numbers(numbers: Array, timezone: str, years: bool) -> Floats:
     return time
 
 
-def _from_text(text: pa.Array, source: Input, convention: Convention) -> Floats:
+def _from_text(text: pa.Array, source: Table, convention: Convention) -> Floats:
     time = _by_quick_route(text, source, convention)
     left = np.isnan(time)
     if not left.any():
@@ -129,7 +129,7 @@ def _from_text(text: pa.Array, source: Input, convention: Convention) -> Floats:
     return time
 
 
-def _by_quick_route(text: pa.Array, source: Input, convention: Convention) -> Floats:
+def _by_quick_route(text: pa.Array, source: Table, convention: Convention) -> Floats:
     """Reads, at the speed of a cast, the values that are spelled like a typical one."""
     if source.numeric and convention.reading != COMMA:
         return parse_numbers(text)
@@ -143,7 +143,7 @@ def _by_quick_route(text: pa.Array, source: Input, convention: Convention) -> Fl
     return np.full(len(text), np.nan)
 
 
-def _by_any_route(text: pa.Array, source: Input, convention: Convention) -> Floats:
+def _by_any_route(text: pa.Array, source: Table, convention: Convention) -> Floats:
     if source.time_format and not source.numeric:
         return dates.parse_pattern(text, source.time_format, source.timezone)
     time = _by_convention(text, source, convention.reading)
@@ -158,7 +158,7 @@ def _by_any_route(text: pa.Array, source: Input, convention: Convention) -> Floa
     return time
 
 
-def _by_convention(text: pa.Array, source: Input, chosen: str | None) -> Floats:
+def _by_convention(text: pa.Array, source: Table, chosen: str | None) -> Floats:
     """A stray in another convention is left unread; several mean that others were misread."""
     rivals = readings(text, source)
     failures = misses(rivals)
@@ -169,7 +169,7 @@ def _by_convention(text: pa.Array, source: Input, chosen: str | None) -> Floats:
     if strays.sum() > max(1, support / MARGIN):
         others = f"other times are written {chosen}" if chosen else "the first rows are not"
         raise DataError(
-            f"{source.time!r} holds times like {text[int(strays.argmax())].as_py()!r}, but "
+            f"{source.dated!r} holds times like {text[int(strays.argmax())].as_py()!r}, but "
             f"{others}. Write all times one way."
         )
     return time

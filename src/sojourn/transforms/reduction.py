@@ -1,0 +1,137 @@
+"""What is left of summarize once every table is spilled."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sojourn.core import progress
+from sojourn.core.arrays import Ints
+from sojourn.core.config import Job
+from sojourn.core.time import Clock, When
+from sojourn.storage.history import write_catalog, write_histories
+from sojourn.storage.summary import Rows, Summary, Users, write_summary, write_users
+from sojourn.transforms.compact import Shuffled
+from sojourn.transforms.derive import (
+    Recipe,
+    cohort_changes,
+    join_profiles,
+    last_features,
+    partition_users,
+    trace,
+)
+from sojourn.transforms.refusals import refuse_empty, refuse_move
+from sojourn.transforms.rejects import write_rejects
+from sojourn.transforms.spill import Spill, check_labels
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Sums over buckets."""
+
+    rows: Ints
+    """For each table, as `trace_paths` counts them."""
+    counts: Ints
+    users_by_state: Ints
+    cohorts: Ints
+    partitions: dict[int, int]
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.rows + other.rows,
+            self.counts + other.counts,
+            self.users_by_state + other.users_by_state,
+            self.cohorts + other.cohorts,
+            self.partitions | other.partitions,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    folder: str
+    buckets: int
+    recipe: Recipe
+    tables: Mapping[str, Shuffled]
+
+    @classmethod
+    def plan(
+        cls, spills: Sequence[Spill], job: Job, folder: str, buckets: int, as_of: When | None
+    ) -> Self:
+        tables = {}
+        for name, (table, features) in job.tables.items():
+            own = [spill for spill in spills if spill.table == name]
+            tables[name] = Shuffled.of(name, own, features, buckets, Clock.of(job))
+            if not tables[name].segments:
+                refuse_empty(name, tables[name].pieces)
+            check_labels(len(tables[name].catalog.labels), table)
+        recipe = Recipe.of(job, tables["input"].catalog.survey, as_of)
+        progress.begin("Sessionizing", buckets)
+        return cls(folder, buckets, recipe, tables)
+
+    def work(self, bucket: int) -> Tally:
+        window, rules = self.recipe.window, self.recipe.rules
+        compacted = {
+            name: table.compact(bucket, window.clock) for name, table in self.tables.items()
+        }
+        for name, histories in compacted.items():
+            write_histories(self.folder, name, bucket, histories, window.clock)
+        histories = compacted["input"]
+        paths, rows = trace(histories, self.recipe)
+        features = last_features(histories, window.first, window.as_of)
+        if "users" in compacted:
+            profiles, users_rows = join_profiles(histories, compacted["users"], window.as_of)
+            features, rows = features | profiles, np.stack([rows, users_rows])
+        states = len(rules.states)
+        counts, by_state = np.zeros((states, states), np.int64), np.zeros(states, np.int64)
+
+        def tallied() -> Iterator[Users]:
+            for users in partition_users(histories, paths, features, self.recipe):
+                counts[:] += users.statistics.counts.sum(axis=0)
+                by_state[:] += np.bincount(users.statistics.state, minlength=states)
+                yield users
+
+        partitions = write_users(self.folder, bucket, tallied(), states)
+        if rules.permitted is not None and counts[~rules.permitted].any():
+            refuse_move(histories, paths, self.recipe, self.tables["input"])
+        progress.advance(1)
+        cohorts = cohort_changes(paths, self.recipe)
+        return Tally(np.atleast_2d(rows), counts, by_state, cohorts, {bucket: partitions})
+
+    def release(self, bucket: int) -> None:
+        for table in self.tables.values():
+            table.release(bucket)
+
+    def finish(self, tally: Tally) -> Summary:
+        rules = self.recipe.rules
+        summary = Summary(
+            folder=self.folder,
+            window=self.recipe.window,
+            states=rules.states,
+            counts=tally.counts.tolist(),
+            allowed=(tally.counts > 0 if rules.permitted is None else rules.permitted).tolist(),
+            users_by_state=tally.users_by_state.tolist(),
+            partitions=[tally.partitions[bucket] for bucket in range(self.buckets)],
+            rows={name: self._account(name, part, tally) for part, name in enumerate(self.tables)},
+        )
+        for table in self.tables.values():
+            write_catalog(self.folder, table.catalog)
+        changes, settled = tally.cohorts[:, :, :-1]
+        write_summary(summary, np.stack([changes.cumsum(axis=1), settled]))
+        return summary
+
+    def _account(self, table: str, part: int, tally: Tally) -> Rows:
+        pieces, window = self.tables[table].pieces, self.recipe.window
+        rejected = write_rejects(pieces, window if table == "input" else None, self.folder, part)
+        blank = sum(piece.blank for piece in pieces)
+        read = sum(piece.length for piece in pieces) - blank
+        inside, ignored, ties = tally.rows[part].tolist()
+        return Rows(
+            read=read,
+            used=inside - ignored,
+            ignored=ignored,
+            after_as_of=read - inside - sum(rejected.values()),
+            rejected=rejected,
+            blank=blank,
+            ties=ties,
+        )
