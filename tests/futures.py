@@ -13,13 +13,17 @@ def _sticks(allowed):
         column += len(targets)
 
 
-def urn(allowed, mean, spread, start, steps):
-    """(steps, states): every path in turn, each move adding its ball to the Pólya urn."""
+def urn_paths(allowed, mean, spread, start, steps):
+    """Every path (paths, 1 + steps) and its chance, each move adding a ball to the Pólya urn."""
     sticks = list(_sticks(allowed))
     counts = np.zeros(allowed.shape)
-    result = np.zeros((steps, len(allowed)))
+    found = {}
 
-    def walk(state, step, chance):
+    def walk(path, chance):
+        if len(path) > steps:
+            found[path] = chance
+            return
+        state = path[-1]
         choices, last = sticks[state]
         moves = []
         for target, edge in choices:
@@ -27,16 +31,37 @@ def urn(allowed, mean, spread, start, steps):
             share = (mean[edge] + taken * spread[edge]) / (1 + offered * spread[edge])
             moves.append((target, chance * share))
             chance *= 1 - share
-        for target, path in [*moves, (last, chance)]:
-            result[step, target] += path
-            if step + 1 < steps:
-                counts[state, target] += 1
-                walk(target, step + 1, path)
-                counts[state, target] -= 1
+        for target, part in [*moves, (last, chance)]:
+            counts[state, target] += 1
+            walk((*path, target), part)
+            counts[state, target] -= 1
 
     for state in np.flatnonzero(start):
-        walk(state, 0, start[state])
-    return result
+        walk((state,), start[state])
+    return np.array(list(found)), np.array(list(found.values()))
+
+
+def urn(allowed, mean, spread, start, steps):
+    """(steps, states)."""
+    paths, chances = urn_paths(allowed, mean, spread, start, steps)
+    return np.array([np.bincount(states, chances, len(allowed)) for states in paths.T[1:]])
+
+
+def jump_paths(allowed, rates, start, horizon):
+    """Time in each state (chains, states) and the last state, of one path per row of rates."""
+    rng, size = np.random.default_rng(0), len(rates)
+    matrix = np.zeros((size, *allowed.shape))
+    matrix[:, allowed] = rates
+    state, left = rng.choice(len(start), size, p=start), np.full(size, float(horizon))
+    spent = np.zeros((size, len(start)))
+    while len(rows := np.flatnonzero(left > 0)):
+        with np.errstate(divide="ignore"):
+            clocks = rng.exponential(size=(len(rows), len(start))) / matrix[rows, state[rows]]
+        wait = np.minimum(clocks.min(axis=1), left[rows])
+        spent[rows, state[rows]] += wait
+        left[rows] -= wait
+        state[rows] = np.where(left[rows] > 0, clocks.argmin(axis=1), state[rows])
+    return spent, state
 
 
 def chains(allowed, continuous, values, start, horizons):

@@ -17,7 +17,7 @@ def factors_of(mean, spread, continuous):
     factors = empty_lanes(1, 1, DRAWS // WIDE, dtype=np.float32)
     row = np.full((1, 1), float(mean)), np.full((1, 1), float(spread))
     randomness = np.zeros(1, np.uint64), np.uint64(0)
-    tables = strata_table(DRAWS), digital_net(1, DRAWS)
+    tables = strata_table(DRAWS), digital_net(1, DRAWS)[0]
     draw_factors(*row, continuous, *randomness, *tables, strata, factors)
     return np.sort(factors.ravel()).astype(float)
 
@@ -44,7 +44,7 @@ def test_no_spread_gives_the_mean_in_every_lane(continuous):
 
 
 def test_the_net_takes_every_stratum_once_and_balances_every_pair_of_edges():
-    net = digital_net(12, DRAWS)
+    net, _ = digital_net(12, DRAWS)
     assert (np.sort(net, axis=1) == np.arange(DRAWS)).all()
     halves = np.where(net < DRAWS // 2, 1, -1)
     assert (halves @ halves.T == DRAWS * np.eye(12)).all()

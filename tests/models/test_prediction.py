@@ -36,11 +36,12 @@ def someone(graph):
     return rng.uniform(0.1, 0.9, edges), rng.uniform(0.05, 1.5, edges), start
 
 
-def predict(graph, mean, spread, start, horizons, copies=1):
+def predict(graph, mean, spread, start, horizons, copies=1, **options):
     """(copies, horizons, states) for users who differ only in their key."""
     mean, spread, start = (np.tile(row, (copies, 1)) for row in (mean, spread, start))
     key = np.arange(copies, dtype=np.uint64)
-    return state_distribution(Mixing(graph, mean, spread), start, horizons, key=key, seed=0)
+    mixing = Mixing(graph, mean, spread)
+    return state_distribution(mixing, start, horizons, key=key, seed=0, **options)
 
 
 def rmse(result, expected):
@@ -103,9 +104,29 @@ def test_sampling_is_close_for_each_user_and_closer_in_total(name, scale):
     mean, spread, start = someone(graph)
     expected = futures.urn(graph.allowed, mean, spread * scale, start, 8)
     result = predict(graph, mean, spread * scale, start, np.arange(1, 9), copies=200)
-    assert_allclose(result[0, 0], expected[0], atol=1e-14)
+    assert_allclose(result[0, :2], expected[:2], atol=1e-14)
     assert rmse(result, expected) < 0.004
     assert rmse(result.mean(axis=0), expected) < 0.001
+
+
+@pytest.mark.parametrize("tolerance", [0.02, 0.004, 0.001, 3e-4])
+@pytest.mark.parametrize("scale", [0.3, 30, 1e4])
+@pytest.mark.parametrize("states", [3, 6])
+def test_sampling_meets_the_tolerance_on_dense_graphs(states, scale, tolerance):
+    graph = graph_of(" ".join(["1" * states] * states), continuous=False)
+    mean, spread, _ = someone(graph)
+    problem = mean / 2, spread * scale, np.eye(states)[0]
+    expected = futures.urn(graph.allowed, *problem, 5)[2:]
+    copies = 100 if tolerance >= 0.001 else 10
+    result = predict(graph, *problem, [3, 4, 5], copies, tolerance=tolerance)
+    assert rmse(result, expected) < tolerance
+
+
+def test_sampling_meets_the_tolerance_where_almost_no_one_moves():
+    graph = graph_of(" ".join(["1111"] * 4), continuous=True)
+    problem = np.full(12, 0.5), np.full(12, 1e4), np.eye(4)[0], [3.0]
+    expected, _ = futures.monte_carlo(graph.allowed, True, *problem, draws=20_000)
+    assert rmse(predict(graph, *problem, copies=20), expected) < 0.004
 
 
 @pytest.mark.parametrize("scale", [0.1, 1, 20])
@@ -149,5 +170,5 @@ def test_an_acyclic_graph_too_stiff_for_any_grid_is_sampled():
 
 def test_two_rare_moves_in_a_row_keep_a_chance_that_log_loss_can_bear():
     graph = graph_of("110 011 100", False)
-    result = predict(graph, [0.999, 0.999], [1e3, 1e3], [1, 0, 0], [2], copies=50)
-    assert result[:, 0, 2].min() > 1e-11  # The truth is 1e-6.
+    result = predict(graph, [0.999, 0.999], [1e3, 1e3], [1, 0, 0], [3], copies=50)
+    assert result[:, 0, 2].min() > 1e-11  # The truth is about 1e-6.

@@ -16,6 +16,7 @@ from sojourn.models.prediction import state_distribution
 SHARES = [0, 1e-300, 1e-9, 0.02, 0.3, 0.5, 0.9, 1 - 1e-12, 1]
 RATES = [0, 1e-300, 1e-9, 0.02, 0.7, 3, 1e4, 1e12]
 SPREADS = [0, 1e-12, 1e-3, 0.4, 7, 1e6]
+ONE_ROUND = {"tolerance": 1.0}
 
 
 @dataclass
@@ -26,10 +27,12 @@ class Problem:
     start: np.ndarray
     horizons: np.ndarray
 
-    def solve(self, rows=slice(None), seed=3):
+    def solve(self, rows=slice(None), seed=3, **options):
         mixing = Mixing(self.graph, self.mean[rows], self.spread[rows])
         key = np.arange(len(self.start), dtype=np.uint64)[rows]
-        return state_distribution(mixing, self.start[rows], self.horizons, key=key, seed=seed)
+        return state_distribution(
+            mixing, self.start[rows], self.horizons, key=key, seed=seed, **options
+        )
 
 
 def problem_on(allowed, continuous, rng):
@@ -82,9 +85,9 @@ def test_other_users_change_no_bit(problem):
 
 
 @given(problems())
-def test_other_horizons_change_only_rounding(problem):
-    alone = replace(problem, horizons=problem.horizons[2:3]).solve()
-    assert_allclose(alone, problem.solve()[:, 2:3], atol=3e-6)
+def test_other_horizons_change_only_the_number_of_draws(problem):
+    alone = replace(problem, horizons=problem.horizons[3:4]).solve(**ONE_ROUND)
+    assert_allclose(alone, problem.solve(**ONE_ROUND)[:, 3:4], atol=2e-4)
 
 
 @given(problems(continuous=[True]), st.sampled_from([1 / 31_557_600, 86_400.0]))
@@ -97,9 +100,9 @@ def test_the_unit_of_time_does_not_matter(problem, unit):
 def test_a_starting_distribution_mixes_the_starting_states(problem):
     states = len(problem.graph.states)
     weights = np.random.default_rng(0).dirichlet(np.ones(states))
-    each = [replace(problem, start=np.full(5, state)).solve() for state in range(states)]
-    mixed = replace(problem, start=np.tile(weights, (5, 1))).solve()
-    assert_allclose(mixed, np.tensordot(weights, each, 1), atol=5e-5)
+    each = [replace(problem, start=np.full(5, state)).solve(**ONE_ROUND) for state in range(states)]
+    mixed = replace(problem, start=np.tile(weights, (5, 1))).solve(**ONE_ROUND)
+    assert_allclose(mixed, np.tensordot(weights, each, 1), atol=2e-4)
 
 
 @given(problems())
@@ -114,7 +117,7 @@ def test_a_hundred_states(continuous, cycles):
     rng = np.random.default_rng(0)
     allowed = rng.random((100, 100)) < 0.05
     problem = problem_on(allowed if cycles else np.triu(allowed), continuous, rng)
-    assert_distributions(problem.solve([0, 1]))
+    assert_distributions(problem.solve([0, 1], **ONE_ROUND))
 
 
 @pytest.mark.parametrize("continuous", [False, True])

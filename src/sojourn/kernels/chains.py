@@ -1,7 +1,7 @@
 """The state distribution of plain Markov chains, one to a lane, averaged over each user's lanes.
 
 `factors` is (users, edges, blocks, lanes), and multiplies the rate, or the odds, of `mean`. Its
-precision is that of the arithmetic. Sums over lanes are added to `out` (users, horizons, states).
+precision is that of the arithmetic. Results go to the `tally`.
 """
 
 import math
@@ -10,8 +10,9 @@ import numpy as np
 
 from sojourn.core.arrays import Floats
 from sojourn.kernels.jit import inline_kernel, kernel
-from sojourn.kernels.lanes import Lanes, exp_and_expm1, filled, lane_max, lane_sum, load, store
+from sojourn.kernels.lanes import Lanes, exp_and_expm1, filled, lane_max, load, store
 from sojourn.kernels.moves import Moves
+from sojourn.kernels.tally import Tally, add, close
 
 # A cap on the expected number of jumps, which keeps the count of squarings finite.
 _MOST_JUMPS = 1e200
@@ -35,7 +36,7 @@ def step_chains(
     horizons: Floats,
     chain: Floats,
     work: Floats,
-    out: Floats,
+    tally: Tally,
 ) -> None:
     """Discrete time. `chain` has a row of lanes per move, and `work` two per state."""
     users, edges, blocks, _ = factors.shape
@@ -66,7 +67,8 @@ def step_chains(
                         store(work, later + state, _inflow(moves, chain, work, now, state, tiny))
                     now, later, period = later, now, period + 1
                 for state in range(states):
-                    out[user, index, state] += lane_sum(load(work, now + state))
+                    add(tally, index, state, load(work, now + state))
+        close(tally, user)
 
 
 @inline_kernel
@@ -113,7 +115,7 @@ def span_chains(
     horizons: Floats,
     chain: Floats,
     work: Floats,
-    out: Floats,
+    tally: Tally,
 ) -> None:
     """Continuous time, by scaling and squaring; all horizons share the squares.
 
@@ -176,12 +178,13 @@ def span_chains(
                     power, spare = spare, power
             for index in range(count):
                 for state in range(states):
-                    out[user, index, state] += lane_sum(load(work, (2 + index) * states + state))
+                    add(tally, index, state, load(work, (2 + index) * states + state))
+        close(tally, user)
 
 
 @kernel
 def span_two_states(
-    mean: Floats, factors: Floats, start: Floats, horizons: Floats, out: Floats
+    mean: Floats, factors: Floats, start: Floats, horizons: Floats, tally: Tally
 ) -> None:
     """Continuous time in float32, for two states that lead to each other: a closed form."""
     users, _, blocks, _ = factors.shape
@@ -195,5 +198,6 @@ def span_two_states(
             first, second = back * scale, forth * scale
             for index in range(len(horizons)):
                 kept, lost = exp_and_expm1(rate * -min(unit * horizons[index], 1e30))
-                out[user, index, 0] += lane_sum(kept * start[user, 0] - lost * first)
-                out[user, index, 1] += lane_sum(kept * start[user, 1] - lost * second)
+                add(tally, index, 0, kept * start[user, 0] - lost * first)
+                add(tally, index, 1, kept * start[user, 1] - lost * second)
+        close(tally, user)

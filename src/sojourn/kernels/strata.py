@@ -15,11 +15,23 @@ LOWEST_LOG_SHAPE, SHAPE_STEP, SHAPES = -10.0, 0.5, 31
 RATIO_STEP, RATIOS = 0.25, 41
 
 
+# Straight lines between the table's points bias a probability by up to 1e-3. Only nets this large
+# could notice, so only they pay for cubics.
+_CUBIC_DRAWS = 512
+
+
 @inline_kernel
-def _cell(position: float, size: int) -> tuple[int, float]:
-    position = min(max(position, 0.0), size - 1.0)
-    below = min(int(position), size - 2)
-    return below, position - below
+def _stencil(position: float, size: int, weights: Floats) -> int:
+    """Set Lagrange `weights` for the points round `position`, and return the first of them."""
+    position, order = min(max(position, 0.0), size - 1.0), len(weights)
+    first = min(max(int(position) + 1 - order // 2, 0), size - order)
+    x = position - first
+    if order == 2:
+        weights[0], weights[1] = 1 - x, x
+    else:
+        weights[0], weights[1] = (1 - x) * (x - 2) * (x - 3) / 6, x * (x - 2) * (x - 3) / 2
+        weights[2], weights[3] = x * (1 - x) * (x - 3) / 2, x * (x - 1) * (x - 2) / 6
+    return first
 
 
 @kernel
@@ -42,6 +54,8 @@ def draw_factors(
     edges, blocks = strata.shape[:2]
     draws = blocks * WIDE
     ordered, shuffled = strata.ravel(), factors.ravel()
+    order = 4 if draws >= _CUBIC_DRAWS else 2
+    down, across = np.empty(order), np.empty(order)
     for user in range(len(mean)):
         for edge in range(edges):
             share = 0.0 if continuous else mean[user, edge]
@@ -52,16 +66,17 @@ def draw_factors(
             deviation = math.sqrt(over_a * (1 + over_a) + over_b * (1 + over_b))
             if share > 0.5:
                 deviation = -deviation
-            row, down = _cell((-math.log(over_a) - LOWEST_LOG_SHAPE) / SHAPE_STEP, SHAPES)
-            column, across = _cell(-math.log(odds + 1e-300) / RATIO_STEP, RATIOS)
+            row = _stencil((-math.log(over_a) - LOWEST_LOG_SHAPE) / SHAPE_STEP, SHAPES, down)
+            column = _stencil(-math.log(odds + 1e-300) / RATIO_STEP, RATIOS, across)
 
             taken = left = filled(table, 0.0)
             for block in range(blocks):
-                near = (row * RATIOS + column) * blocks + block
-                far = near + RATIOS * blocks
-                upper = load(table, near) * (1 - across) + load(table, near + blocks) * across
-                lower = load(table, far) * (1 - across) + load(table, far + blocks) * across
-                factor, _ = exp_and_expm1((upper * (1 - down) + lower * down) * deviation)
+                logit = filled(table, 0.0)
+                for i in range(order):
+                    for j in range(order):
+                        point = (row + i) * RATIOS + column + j
+                        logit += load(table, point * blocks + block) * (down[i] * across[j])
+                factor, _ = exp_and_expm1(logit * deviation)
                 store(strata, edge * blocks + block, factor)
                 weight = 1 / (factor * share + (1 - share))
                 taken += factor * weight

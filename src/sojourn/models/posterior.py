@@ -1,15 +1,40 @@
 """What is believed of each user's chain, and all that follows from it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
-from sojourn.core.arrays import Floats, Ints, Keys
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sojourn.core.arrays import Array, Floats, Ints, Keys
+from sojourn.core.graph import Graph
 from sojourn.models.mixing import Mixing
-from sojourn.models.prediction import state_distribution
+from sojourn.models.prediction.arguments import (
+    check_horizons,
+    check_start,
+    check_tolerance,
+    mark_states,
+)
+from sojourn.models.prediction.chains import mean_matrix, stopped
+from sojourn.models.prediction.distribution import TOLERANCE, state_distribution
+from sojourn.models.prediction.paths import Paths, simulate_paths
+from sojourn.models.prediction.quadrature import time_rule
+from sojourn.models.prediction.users import select
+
+_NEGLIGIBLE_WEIGHT = 1e-9
+_BATCH_CELLS = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """For each user, a finite mixture of `Mixing`s on one graph."""
+    """For each user, a finite mixture of `Mixing`s on one graph.
+
+    In every query, `horizons` ascend, in periods or the model's unit of time. Users begin where
+    they are, unless `start` gives a state's name, states as integers or distributions as floats,
+    for everyone or for each. Where there is no exact method, `tolerance` is the root mean squared
+    error to sample to. A user's result depends on their own row, the query and the `seed` alone.
+    """
 
     weights: Floats
     """(users, segments), each row summing to 1."""
@@ -18,12 +43,112 @@ class Posterior:
     """(users,) where each is now."""
     key: Keys
 
+    @property
+    def graph(self) -> Graph:
+        return self.segments[0].graph
+
+    def __len__(self) -> int:
+        return len(self.state)
+
+    def __getitem__(self, users: Array | slice) -> Self:
+        segments = tuple(select(mixing, users) for mixing in self.segments)
+        return type(self)(self.weights[users], segments, self.state[users], self.key[users])
+
     def distribution(
-        self, horizons: Floats, *, start: Ints | Floats | None = None, seed: int = 0
+        self,
+        horizons: ArrayLike,
+        *,
+        start: ArrayLike | None = None,
+        seed: int = 0,
+        tolerance: float = TOLERANCE,
     ) -> Floats:
-        """(users, horizons, states), from `start` or else from where each user is."""
-        start = self.state if start is None else start
-        return sum(  # type: ignore[return-value]
-            weight[:, None, None] * state_distribution(it, start, horizons, key=self.key, seed=seed)
-            for weight, it in zip(self.weights.T, self.segments, strict=True)
-        )
+        """(users, horizons, states): the chance of being in each state at each horizon."""
+        return self._mix(check_horizons(horizons, self.graph), self._start(start), seed, tolerance)
+
+    def reach(
+        self,
+        states: str | Sequence[str],
+        horizons: ArrayLike,
+        *,
+        start: ArrayLike | None = None,
+        seed: int = 0,
+        tolerance: float = TOLERANCE,
+    ) -> Floats:
+        """(users, horizons): the chance of having been in any of `states`, now or by then."""
+        final = mark_states(states, self.graph, "The query")
+        spans = check_horizons(horizons, self.graph)
+        ending = replace(self, segments=tuple(stopped(it, final) for it in self.segments))
+        # The square of a sum of k errors is at most k times the sum of their squares.
+        emphasis = np.outer(np.ones_like(spans) / len(spans), final * final.sum())
+        chance = ending._mix(spans, self._start(start), seed, tolerance, emphasis)[:, :, final]
+        # Where an exact horizon meets a sampled one, the curve could otherwise dip.
+        return np.maximum.accumulate(np.minimum(chance.sum(axis=2), 1), axis=1)
+
+    def time_in_state(
+        self,
+        horizons: ArrayLike,
+        *,
+        start: ArrayLike | None = None,
+        seed: int = 0,
+        tolerance: float = TOLERANCE,
+    ) -> Floats:
+        """(users, horizons, states): expected time from now, or count of periods 1 to the horizon.
+
+        The `tolerance` is a share of the last horizon.
+        """
+        spans, begin = check_horizons(horizons, self.graph), self._start(start)
+        times, weights = time_rule(spans, self.graph.continuous)
+        states, ends = begin.shape[1], times.searchsorted(spans, side="right")
+        emphasis = np.outer(weights / weights.sum(), np.full(states, 1 / states))
+        out = np.zeros((len(self), len(spans), states))
+        size = 1 + _BATCH_CELLS // (1 + emphasis.size)
+        for first in range(0, len(self), size):
+            rows = slice(first, first + size)
+            spent = self[rows]._mix(times, begin[rows], seed, tolerance, emphasis)
+            spent *= weights[:, None]
+            out[rows, ends > 0] = spent.cumsum(axis=1, out=spent)[:, ends[ends > 0] - 1]
+        return out
+
+    def rates(self) -> Floats:
+        """(users, states, states): the mean transition matrix, or the mean generator."""
+        pairs = zip(self.weights.T, self.segments, strict=True)
+        return np.asarray(sum(weight[:, None, None] * mean_matrix(it) for weight, it in pairs))
+
+    def paths(self, horizon: float, *, start: ArrayLike | None = None, seed: int = 0) -> Paths:
+        """One future for each user, drawn exactly. A longer horizon continues the same paths."""
+        span, begin = check_horizons(horizon, self.graph).item(), self._start(start)
+        return simulate_paths(self.weights, self.segments, begin, span, self.key, seed)
+
+    def _start(self, start: ArrayLike | None) -> Floats:
+        return check_start(self.state if start is None else start, len(self), self.graph)
+
+    def _mix(
+        self,
+        horizons: Floats,
+        start: Floats,
+        seed: int,
+        tolerance: float,
+        emphasis: Floats | None = None,
+    ) -> Floats:
+        """The segments' distributions, by their weights."""
+        check_tolerance(tolerance)
+        weights = np.where(self.weights > _NEGLIGIBLE_WEIGHT, self.weights, 0)
+        weights /= np.einsum("ij->i", weights)[:, None]
+        out = np.zeros((len(self), len(horizons), start.shape[1]))
+        for index, (weight, mixing) in enumerate(zip(weights.T, self.segments, strict=True)):
+            rows = slice(None) if weight.all() else np.flatnonzero(weight)
+            # Segments draw independently, so their squared errors add, and light ones can be rough.
+            part = state_distribution(
+                select(mixing, rows),
+                start[rows],
+                horizons,
+                key=self.key[rows] ^ np.uint64(index << 48),
+                seed=seed,
+                tolerance=tolerance / np.sqrt(weight[rows]),
+                emphasis=emphasis,
+            )
+            if len(self.segments) == 1:
+                return part
+            part *= weight[rows, None, None]
+            out[rows] += part
+        return out

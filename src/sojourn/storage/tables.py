@@ -18,8 +18,8 @@ def write_table(folder: str, name: str, pieces: Iterable[pa.Table], part: int = 
     pieces = iter(pieces)
     if (first := next(pieces, None)) is None:
         return
-    # Probabilities neither repeat nor compress, so trying would only cost time.
-    repeating = [field.name for field in first.schema if not field.name.startswith("p_")]
+    # Floats neither repeat nor compress, so trying would only cost time.
+    repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
     with (
         files.create_file(files.join(folder, name, f"part-{part:05}.parquet")) as file,
         pq.ParquetWriter(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
 from typing import Self
 
 import apache_beam as beam
@@ -10,20 +11,23 @@ import numpy as np
 import pyarrow as pa
 
 from sojourn.core import progress
-from sojourn.core.arrays import Floats, Ints
+from sojourn.core.arrays import Floats
 from sojourn.core.cohorts import CohortGrid, observed_shares
 from sojourn.core.config import Job, JobLike, load_job
 from sojourn.kernels.paths import add_to_cohorts
 from sojourn.models import Model
+from sojourn.models.posterior import Posterior
+from sojourn.models.prediction.arguments import mark_states
 from sojourn.storage.summary import Summary, Users
-from sojourn.storage.tables import text_column, time_column, write_table
+from sojourn.storage.tables import write_table
 from sojourn.transforms.engine import Rounds, over_buckets
+from sojourn.transforms.user_tables import period_starts, rates_table, users_table
 
 _CHUNK_CELLS = 2_000_000
 
 
 class Forecast(beam.PTransform):
-    """Score the users of a `Summary`, and write `users`, `totals` and `cohorts` under `folder`.
+    """Score the users of a `Summary`, and write the forecast's tables under `folder`.
 
     Yields the totals as an Arrow table.
     """
@@ -31,6 +35,7 @@ class Forecast(beam.PTransform):
     def __init__(self, job: JobLike, model: Model, folder: str, *, shards: int = 1) -> None:
         super().__init__()
         self.job, self.model, self.folder, self.shards = load_job(job), model, str(folder), shards
+        mark_states(self.job.forecast.reach, model.graph, "[forecast].reach")
 
     def expand(self, summaries: beam.PCollection) -> beam.PCollection:
         plan = partial(_plan, self.job, self.model, self.folder)
@@ -75,7 +80,7 @@ class Scoring:
 
     def work(self, bucket: int) -> Expected:
         horizons, states = np.array(self.job.horizons, np.float64), len(self.summary.states)
-        written = np.searchsorted(horizons, self.job.user_horizons)
+        seed, tolerance = self.job.model.seed, self.job.forecast.tolerance
         # Forecasts continue the cohort table only where they fall on its ages.
         continued = self.shared_end and not self.job.model.continuous
         ages = self.grid.ages + len(horizons) * continued
@@ -84,16 +89,21 @@ class Scoring:
         )
 
         def tables() -> Iterator[pa.Table]:
-            for users in self._chunks(bucket, max(1, _CHUNK_CELLS // expected.totals.size)):
-                probability = self.model.predict(users.statistics, horizons, self.job.model.seed)
+            for users, posterior in self._chunks(bucket, expected.totals.size):
+                probability = posterior.distribution(horizons, seed=seed, tolerance=tolerance)
                 expected.totals[:] += probability.sum(axis=0)
                 if continued:
                     cohort, age = self.grid.cohort_of(users.start), users.end - users.start
                     add_to_cohorts(probability, cohort, age.astype(np.int64), expected.cohorts)
-                yield self._users_table(users, probability, written)
+                yield users_table(
+                    self.job, self.summary.window.clock, users, posterior, probability
+                )
                 progress.advance(len(probability))
 
         write_table(self.folder, "users", tables(), part=bucket)
+        if self.job.forecast.rates:
+            rates = starmap(rates_table, self._chunks(bucket, states**2))
+            write_table(self.folder, "rates", rates, part=bucket)
         return expected
 
     def finish(self, expected: Expected) -> pa.Table:
@@ -102,41 +112,19 @@ class Scoring:
         write_table(self.folder, "cohorts", [self._cohorts_table(expected.cohorts)])
         return totals
 
-    def _chunks(self, bucket: int, size: int) -> Iterator[Users]:
+    def _chunks(self, bucket: int, cells: int) -> Iterator[tuple[Users, Posterior]]:
+        """As many users at a time as leave room for `cells` numbers each."""
+        size = max(1, _CHUNK_CELLS // cells)
         for users in self.summary.read_users([bucket]):
             for begin in range(0, len(users.start), size):
                 part = slice(begin, begin + size)
-                yield replace(users, **{name: it[part] for name, it in vars(users).items()})
-
-    def _period_start(self, end: Floats, horizon: Floats) -> pa.Array:
-        clock = self.summary.window.clock
-        return time_column(end + (horizon * clock.unit if clock.continuous else horizon - 1), clock)
-
-    def _users_table(self, users: Users, probability: Floats, written: Ints) -> pa.Table:
-        count, states = len(probability), self.summary.states
-        horizon = np.tile(np.array(self.job.horizons)[written], count)
-        user = np.repeat(np.arange(count, dtype=np.int32), len(written))
-        if self.shared_end:
-            period_start = self._period_start(users.end[:1], horizon[: len(written)])
-            period_start = period_start.take(np.tile(np.arange(len(written)), count))
-        else:
-            period_start = self._period_start(users.end[user], horizon)
-        return pa.table(
-            {
-                "user_id": text_column(user, users.user_id),
-                "state": text_column(users.statistics.state[user], states),
-                "horizon": horizon,
-                "period_start": period_start,
-            }
-            | {
-                f"p_{state}": probability[:, :, index].take(written, axis=1).ravel()
-                for index, state in enumerate(states)
-            }
-        )
+                some = replace(users, **{name: it[part] for name, it in vars(users).items()})
+                yield some, self.model.posterior(some.statistics, past=self.job.forecast.past)
 
     def _totals_table(self, totals: Floats) -> pa.Table:
         horizon = np.repeat(self.job.horizons, totals.shape[1])
-        period_start = self._period_start(np.array([self.summary.window.end], float), horizon)
+        window = self.summary.window
+        period_start = period_starts(np.array([window.end], float), horizon, window.clock)
         if not self.shared_end:
             period_start = pa.nulls(len(horizon), period_start.type)
         return pa.table(

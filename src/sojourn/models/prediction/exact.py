@@ -8,6 +8,7 @@ import numpy as np
 from sojourn.core.arrays import Floats, Ints
 from sojourn.kernels.acyclic import span_acyclic, step_acyclic
 from sojourn.kernels.two_states import step_two_states
+from sojourn.kernels.urn import first_steps
 from sojourn.models.mixing import Mixing
 from sojourn.models.prediction.chebyshev import chebyshev_grid
 from sojourn.models.prediction.topology import list_moves
@@ -30,6 +31,13 @@ def two_states(mixing: Mixing, start: Floats, horizons: Floats) -> Floats:
     out = np.zeros((len(start), len(horizons), 2))
     step_two_states(leave, spread, start, horizons, out)
     return out
+
+
+def two_periods(mixing: Mixing, start: Floats, horizons: Floats) -> Floats:
+    """Discrete time, on any graph, for horizons up to 2."""
+    out = np.zeros((len(start), 3, start.shape[1]))
+    first_steps(list_moves(mixing.graph), mixing.mean, mixing.spread, start, out)
+    return out.take(horizons.astype(int), axis=1)
 
 
 def acyclic(mixing: Mixing, start: Floats, horizons: Floats, order: Ints) -> Floats:

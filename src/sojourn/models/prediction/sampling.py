@@ -1,63 +1,86 @@
-"""Θ-sampling (Algorithm 1), and the plain chain as its case of a single, exact draw.
-
-Drawing chains and running them are separate steps, so any quantity that is known for a plain chain
-can be averaged over the same draws.
-"""
+"""Θ-sampling (Algorithm 1) to a tolerance, and the plain chain as its case of one exact draw."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from sojourn.core.arrays import Floats, Ints, Keys
+from sojourn.core.arrays import Floats
 from sojourn.kernels.chains import span_chains, span_two_states, step_chains
 from sojourn.kernels.lanes import NARROW, WIDE, empty_lanes
 from sojourn.kernels.strata import draw_factors
+from sojourn.kernels.tally import Tally
 from sojourn.models.mixing import Mixing
 from sojourn.models.prediction.strata import digital_net, strata_table
 from sojourn.models.prediction.topology import list_moves
+from sojourn.models.prediction.users import Users
 
 Batches = Iterator[tuple[slice, Floats]]
 
 # Draws are used while they are still in the processor's cache.
 _BATCH_BYTES = 2**19
-_MANY_DRAWS, _MOST_DRAWS, _MOST_STRATA = 256, 2048, 2**20
+_LARGEST_NET, _MOST_STRATA = 2048, 2**20
+_SEED_STEP = 2**32
 _MEAN_CHAIN_WEIGHT = 1e-4
 
 
-def draws_needed(mixing: Mixing) -> Ints:
-    """(users,) powers of two that hold the root mean squared error to about 0.004 or less.
+def sampled(users: Users, horizons: Floats, emphasis: Floats, seed: int) -> Floats:
+    """Unnormalised (users, horizons, states), on as many draws as each user needs.
 
-    A small shape puts all of an edge's effect in a few strata, so the error grows with the mean
-    of one over the shapes. A net covers few edges better than many. Large graphs divide their
-    error among more states, and the very largest get a lower cap, for the sake of memory.
+    The squared error that must meet the tolerance is weighted by `emphasis` (horizons, states).
     """
-    mean, spread = mixing.mean, mixing.spread
-    edges = max(mean.shape[1], 1)
-    side = 1.0 * (mean > 0) if mixing.graph.continuous else np.minimum(mean, 1 - mean)
-    skew = np.einsum("ij->i", (side > 0) * spread / (side + spread / 50 + 1e-300)) / edges
-    skew /= 1.5 if edges <= 8 else np.clip(edges / 100, 1, 3)
-    most = np.clip(_MOST_STRATA // edges, _MANY_DRAWS, _MOST_DRAWS) // WIDE
-    doublings = np.minimum(np.ceil(np.log2(np.maximum(skew, 1))), np.floor(np.log2(most)))
-    return WIDE << doublings.astype(np.int64)
+    edges = max(len(users.mixing.graph.edges), 1)
+    largest = min(_LARGEST_NET, 1 << max(_MOST_STRATA // edges, 4 * WIDE).bit_length() - 1)
+    out, noise = _round(users, horizons, emphasis, seed, WIDE)
+    draws, total, allowed = WIDE, float(WIDE), users.tolerance**2
+    least = np.minimum(_least_draws(users), largest)
+    rows = np.flatnonzero((noise > allowed * total**2) | (draws < least))
+    while len(rows):
+        # Rounds are independent. A larger net is more than proportionally precise, so counts more.
+        draws, seed = min(2 * draws, largest), (seed + _SEED_STEP) % 2**64
+        more, own = _round(users[rows], horizons, emphasis, seed, draws)
+        weight = np.sqrt(draws / WIDE)
+        out[rows] += weight * more
+        noise[rows] += weight**2 * own
+        total += weight * draws
+        rows = rows[(noise[rows] > allowed[rows] * total**2) | (draws < least[rows])]
 
-
-def sampled(
-    mixing: Mixing, start: Floats, horizons: Floats, key: Keys, seed: int, draws: int
-) -> Floats:
-    """Unnormalised (users, horizons, states). `draws` is a power of two, and at least WIDE."""
-    out = _run(mixing, start, horizons, _drawn(mixing, key, seed, draws), np.float32)
-    if draws >= _MANY_DRAWS:
-        # With small shapes every lane can miss two rare moves in a row, which log loss punishes.
-        out += mean_chain(mixing, start, horizons) * (_MEAN_CHAIN_WEIGHT * draws / NARROW)
-    if not mixing.graph.continuous and 1 in horizons:
-        # One step is linear in each stick, so the mean chain gives it exactly.
-        out[:, horizons == 1] = mean_chain(mixing, start, np.ones(1))
+    # With small shapes every lane can miss two rare moves in a row, which log loss punishes.
+    totals = np.einsum("ij->i", out[:, 0])
+    rows = np.flatnonzero(out.reshape(len(out), -1).min(axis=1) < 1e-6 * totals)
+    if len(rows):
+        some, weight = users[rows], totals[rows, None, None] * (_MEAN_CHAIN_WEIGHT / NARROW)
+        out[rows] += weight * mean_chain(some.mixing, some.start, horizons)
     return out
 
 
 def mean_chain(mixing: Mixing, start: Floats, horizons: Floats) -> Floats:
     """Unnormalised (users, horizons, states), with every spread taken as zero."""
-    return _run(mixing, start, horizons, _undrawn(mixing), np.float64)
+    batches, emphasis = _batches(mixing, 1, np.float64), np.zeros((len(horizons), start.shape[1]))
+    return _run(mixing, start, horizons, batches, np.empty((0, NARROW)), emphasis)[0]
+
+
+def _least_draws(users: Users) -> Floats:
+    """A Gamma with a shape under 1 / draws fits in one stratum: a bias that no gauge can see."""
+    if not users.mixing.graph.continuous:
+        return np.zeros(len(users.key))
+    return np.minimum(users.mixing.spread.max(axis=1), 8 / users.tolerance)
+
+
+def _round(
+    users: Users, horizons: Floats, emphasis: Floats, seed: int, draws: int
+) -> tuple[Floats, Floats]:
+    """Sums over one net, and the weighted squared error of each user's."""
+    mixing, edges = users.mixing, len(users.mixing.graph.edges)
+    table, (net, probes) = strata_table(draws), digital_net(edges, draws)
+    strata = empty_lanes(edges, draws // WIDE, dtype=np.float32)
+
+    def drawn() -> Batches:
+        for rows, factors in _batches(mixing, draws // WIDE, np.float32):
+            own = mixing.mean[rows], mixing.spread[rows], bool(mixing.graph.continuous)
+            draw_factors(*own, users.key[rows], np.uint64(seed), table, net, strata, factors)
+            yield rows, factors
+
+    return _run(mixing, users.start, horizons, drawn(), probes, emphasis)
 
 
 def _batches(mixing: Mixing, blocks: int, dtype: type) -> Batches:
@@ -70,34 +93,32 @@ def _batches(mixing: Mixing, blocks: int, dtype: type) -> Batches:
         yield slice(first, first + size), factors[: users - first]
 
 
-def _undrawn(mixing: Mixing) -> Batches:
-    return _batches(mixing, 1, np.float64)
-
-
-def _drawn(mixing: Mixing, key: Keys, seed: int, draws: int) -> Batches:
-    edges, continuous = len(mixing.graph.edges), bool(mixing.graph.continuous)
-    table, net = strata_table(draws), digital_net(edges, draws)
-    strata = empty_lanes(edges, draws // WIDE, dtype=np.float32)
-    for rows, factors in _batches(mixing, draws // WIDE, np.float32):
-        mean, spread = mixing.mean[rows], mixing.spread[rows]
-        draw_factors(
-            mean, spread, continuous, key[rows], np.uint64(seed), table, net, strata, factors
-        )
-        yield rows, factors
-
-
-def _run(mixing: Mixing, start: Floats, horizons: Floats, batches: Batches, dtype: type) -> Floats:
-    graph, states = mixing.graph, start.shape[1]
-    out = np.zeros((len(start), len(horizons), states))
-    if graph.continuous and states == len(graph.edges) == 2 and dtype is np.float32:
-        for rows, factors in batches:
-            span_two_states(mixing.mean[rows], factors, start[rows], horizons, out[rows])
-        return out
+def _run(
+    mixing: Mixing,
+    start: Floats,
+    horizons: Floats,
+    batches: Batches,
+    probes: Floats,
+    emphasis: Floats,
+) -> tuple[Floats, Floats]:
+    """The `out` and `noise` of a tally, in the precision of the probes."""
+    graph, states, dtype = mixing.graph, start.shape[1], probes.dtype
     moves = list_moves(graph)
     advance = span_chains if graph.continuous else step_chains
     vectors = 2 + len(horizons) + 2 * states if graph.continuous else 2
-    chain = empty_lanes(len(moves.edge), dtype=dtype)
-    work = empty_lanes(vectors * states, dtype=dtype)
+    chain, work, sums = (
+        empty_lanes(rows, dtype=dtype)
+        for rows in (len(moves.edge), vectors * states, emphasis.size)
+    )
+    sums.fill(0)
+    out, noise = np.empty((len(start), *emphasis.shape)), np.empty(len(start))
     for rows, factors in batches:
-        advance(moves, mixing.mean[rows], factors, start[rows], horizons, chain, work, out[rows])
-    return out
+        problem = mixing.mean[rows], factors, start[rows], horizons
+        tally = Tally(
+            factors.shape[2] * factors.shape[3], sums, probes, emphasis, out[rows], noise[rows]
+        )
+        if graph.continuous and states == len(graph.edges) == 2 and dtype == np.float32:
+            span_two_states(*problem, tally)
+        else:
+            advance(moves, *problem, chain, work, tally)
+    return out, noise

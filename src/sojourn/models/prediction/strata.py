@@ -10,6 +10,7 @@ from sojourn.kernels.strata import LOWEST_LOG_SHAPE, RATIO_STEP, RATIOS, SHAPE_S
 
 _POINTS = 384
 _CANDIDATES = 4096
+_PROBES = 16
 
 
 @cache
@@ -48,10 +49,11 @@ def strata_table(draws: int) -> Floats:
     return table
 
 
-@lru_cache(maxsize=16)
-def digital_net(edges: int, draws: int) -> Array:
-    """(edges, draws) uint16: each row is a permutation, and together they fill the cube evenly.
+@lru_cache(maxsize=64)
+def digital_net(edges: int, draws: int) -> tuple[Array, Floats]:
+    """The net (edges, draws) uint16, and the probes (probes, lanes) that gauge its error.
 
+    Each row of the net is a permutation, and together they fill the cube evenly.
     Like Sobol points, each row is a linear map of the lane's bits. Choosing each map in turn to
     minimise the mean squared error under a random digital shift suits so few points better.
     """
@@ -72,4 +74,8 @@ def digital_net(edges: int, draws: int) -> Array:
         best = np.argmin(overlap @ np.rint(crowding * 2**20))
         row[:] = maps[best]
         crowding *= 1 + importance * overlap[best] / draws
-    return net
+    walsh = (-1.0) ** np.bitwise_count(np.arange(1, WIDE)[:, None] & np.arange(WIDE))
+    energy = walsh @ np.rint(crowding * 2**20).reshape(-1, WIDE).sum(axis=0)
+    probes = empty_lanes(_PROBES, dtype=np.float32)
+    probes[:] = walsh[np.argsort(energy, kind="stable")[:_PROBES]]
+    return net, probes

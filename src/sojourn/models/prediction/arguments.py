@@ -1,0 +1,60 @@
+"""Checks on what a caller asks of a posterior."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sojourn.core.arrays import Bools, Floats
+from sojourn.core.errors import ConfigError
+from sojourn.core.graph import Graph
+
+LEAST_TOLERANCE = 1e-4
+
+
+def check_horizons(horizons: ArrayLike, graph: Graph) -> Floats:
+    spans = np.array(horizons, np.float64, ndmin=1)
+    if spans.ndim > 1 or not np.isfinite(spans).all() or (np.diff(spans, prepend=0) < 0).any():
+        raise ConfigError(f"The horizons {spans} must be finite, ascending and not negative.")
+    if not graph.continuous and (spans % 1).any():
+        raise ConfigError(f"The horizons {spans} must be whole numbers of periods.")
+    return spans
+
+
+def check_tolerance(tolerance: float) -> None:
+    if not tolerance >= LEAST_TOLERANCE:
+        raise ConfigError(f"The tolerance is {tolerance}. Give {LEAST_TOLERANCE} or more.")
+
+
+def mark_states(names: str | Sequence[str], graph: Graph, asker: str) -> Bools:
+    """(states,) true for those named."""
+    names = [names] if isinstance(names, str) else names
+    for name in names:
+        if name not in graph.states:
+            choices = ", ".join(graph.states)
+            raise ConfigError(
+                f"{asker} names {name!r}, which is not a state. Choose from {choices}."
+            )
+    return np.array([state in names for state in graph.states])
+
+
+def check_start(start: ArrayLike, users: int, graph: Graph) -> Floats:
+    """(users, states), from a state's name, states as integers, or distributions as floats."""
+    states = len(graph.states)
+    if isinstance(start, str):
+        start = mark_states(start, graph, "The start").argmax()
+    given = np.asarray(start)
+    if given.dtype.kind in "iu" and given.ndim < 2:
+        if given.shape in [(), (users,)] and ((given >= 0) & (given < states)).all():
+            return np.eye(states).take(np.broadcast_to(given, users), axis=0)
+    elif (
+        given.dtype.kind in "iuf"
+        and given.shape in [(states,), (users, states)]
+        and (given >= 0).all()
+        and np.allclose(total := given.sum(axis=-1, keepdims=True), 1)
+    ):
+        return np.broadcast_to(given / total, (users, states))
+    raise ConfigError(
+        f"The start must be a state's name, an integer below {states}, or {states} floats that sum "
+        f"to 1. Give one for everyone, or integers or rows of floats for all {users:,} users."
+    )
