@@ -8,10 +8,9 @@ import numpy as np
 from sojourn.core.arrays import Bools, Floats, Ints
 
 MAX_EVALUATIONS = 200
-# In log-likelihood, so a maximum is found to about 1e-5 of a standard error.
-_TOLERANCE = 1e-10
 # Coordinates are logarithms; a longer leap could land on the plateau beyond a maximum.
-_MAX_STEP = 3.0
+MAX_STEP = 3.0
+_SHORT_STEP = 0.5
 
 
 class Derivatives(NamedTuple):
@@ -26,6 +25,7 @@ class Derivatives(NamedTuple):
 class Maxima(NamedTuple):
     points: Floats
     values: Floats
+    hessians: Floats
     converged: Bools
 
 
@@ -35,15 +35,20 @@ def resolution(values: Floats) -> Floats:
 
 
 def maximize(
-    objective: Callable[[Ints, Floats], Derivatives], start: Floats, free: Bools
+    objective: Callable[[Ints, Floats], Derivatives],
+    start: Floats,
+    free: Bools,
+    tolerance: float = 1e-9,
 ) -> Maxima:
     """Climb from each row of `start`, moving only the coordinates that `free` marks.
 
-    `objective(problems, points)` evaluates the problems that are still unfinished. Where a supremum
-    lies at infinity, the climb ends once there is nothing left to gain.
+    `objective(problems, points)` evaluates the problems that are still unfinished. `tolerance` is
+    the error in each value. Where a supremum lies at infinity, the climb ends once there is nothing
+    left to gain.
     """
     points, values = start.copy(), np.full(len(start), -np.inf)
     steps, directions = np.zeros_like(start), np.zeros_like(start)
+    hessians = np.zeros((*start.shape, start.shape[1]))
     converged = np.zeros(len(start), bool)
     for _ in range(MAX_EVALUATIONS):
         active = np.flatnonzero(~converged)
@@ -54,26 +59,42 @@ def maximize(
         better = sound & (value >= values[active] - resolution(values[active]))
         steps[active[~better]] /= 4
 
-        moved = active[better]
+        moved, gradient = active[better], gradient[better]
         points[moved] += steps[moved]
-        values[moved] = value[better]
-        mask = free[moved]
-        gradient = gradient[better] * mask
-        direction = mask * _ascent(gradient, hessian[better] * mask[:, None] * mask[:, :, None])
-        converged[moved] = (gradient * direction).sum(axis=1) < _TOLERANCE
+        values[moved], hessians[moved] = value[better], hessian[better]
+        direction = np.einsum("pij,pj->pi", covariance(hessians[moved], free[moved]), gradient)
         steps[moved] = _stride(direction, directions[moved], gradient)
         directions[moved] = direction
-    return Maxima(points, values, converged)
+
+        # A short step's gain is known up to its third-order term, so the last one needs no pass.
+        gain = (gradient * direction).sum(axis=1) / 2
+        length = np.abs(direction).max(axis=1, initial=0)
+        done = gain * np.minimum(length, 1) < tolerance + 1e-14 * np.abs(values[moved])
+        short = done & (length < _SHORT_STEP)
+        points[moved[short]] += direction[short]
+        values[moved[short]] += gain[short]
+        converged[moved] = done
+    return Maxima(points, values, hessians, converged)
 
 
-def _ascent(gradient: Floats, hessian: Floats) -> Floats:
-    """Newton's step with every curvature taken as downward, so that it always points uphill."""
+def covariance(hessian: Floats, free: Bools) -> Floats:
+    """Minus the inverse among free coordinates, and zero elsewhere.
+
+    Every curvature is taken as downward, so that a Newton step always points uphill.
+    """
+    mask = free[..., None] & free[..., None, :]
     # Near a boundary one curvature is 1e-20 of another, and only rescaling keeps it from rounding.
-    scale = np.sqrt(np.abs(hessian.diagonal(axis1=1, axis2=2)))
+    scale = np.sqrt(np.abs(hessian.diagonal(axis1=-2, axis2=-1)))
     scale[scale == 0] = 1
-    curvatures, axes = np.linalg.eigh(hessian / scale[:, None] / scale[:, :, None])
-    along = np.einsum("pi,pij->pj", gradient / scale, axes) / np.maximum(np.abs(curvatures), 1e-10)
-    return np.einsum("pij,pj->pi", axes, along) / scale
+    scales = scale[..., None] * scale[..., None, :]
+    curvatures, axes = np.linalg.eigh(np.where(mask, hessian / scales, np.eye(free.shape[-1])))
+    inverse = (axes / np.maximum(np.abs(curvatures), 1e-10)[..., None, :]) @ axes.swapaxes(-1, -2)
+    return mask * inverse / scales
+
+
+def standard_errors(hessian: Floats, free: Bools) -> Floats:
+    """NaN for the coordinates that are held."""
+    return np.where(free, np.sqrt(covariance(hessian, free).diagonal(axis1=-2, axis2=-1)), np.nan)
 
 
 def _stride(direction: Floats, previous: Floats, gradient: Floats) -> Floats:
@@ -81,5 +102,5 @@ def _stride(direction: Floats, previous: Floats, gradient: Floats) -> Floats:
     # Along an exponential tail Newton's step is 1 again and again, and each one costs a pass.
     uphill = np.sign(gradient)
     tail = (np.abs(direction - uphill) < 0.1) & (np.abs(previous - uphill) < 0.1)
-    step = np.where(tail, _MAX_STEP * uphill, direction)
-    return step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / _MAX_STEP, 1)
+    step = np.where(tail, MAX_STEP * uphill, direction)
+    return step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / MAX_STEP, 1)

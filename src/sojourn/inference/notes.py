@@ -5,14 +5,17 @@ import numpy as np
 from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.core.graph import Graph
 from sojourn.inference.survey import Totals
+from sojourn.models.features import MIN_USERS, Encoding
+from sojourn.models.layout import Layout
 
 _MAX_LISTED = 6
 
 
 def describe_boundaries(
-    graph: Graph, totals: Totals, solved: Ints, spread: Floats | None
+    layout: Layout, encoding: Encoding, totals: Totals, coefficients: Floats
 ) -> tuple[str, ...]:
-    """A sentence per kind of boundary. `spread` is None if the family has none to estimate."""
+    """A sentence per kind of boundary. All segments have the same ones."""
+    graph, intercepts = layout.graph, coefficients[0, ..., 0]
     seen = _seen(graph, totals)
     stays = np.eye(len(graph.states), dtype=bool)
     observed = seen.any(axis=1)
@@ -36,14 +39,19 @@ def describe_boundaries(
         "Jumps by users who spent no time at risk of them were left out of the fit": moves(
             graph.edges[totals.instant > 0]
         ),
+        f"Features left out, as fewer than {MIN_USERS} users differ or share any one value": [
+            repr(feature.name) for feature in encoding.features if not feature.contrasts
+        ],
     }
-    if spread is not None:
+    if layout.family != "markov":
+        solved = np.isfinite(intercepts[layout.block, layout.line])
+        log_spread = intercepts[layout.block, 0]
         kinds |= {
             "No spread between users, so fitted as in a plain Markov chain": moves(
-                graph.edges[solved[spread[solved] == 0]]
+                graph.edges[solved & np.isneginf(log_spread)]
             ),
             "Infinite spread, as each user makes the move always or never": moves(
-                graph.edges[np.isinf(spread)]
+                graph.edges[solved & np.isposinf(log_spread)]
             ),
         }
     return tuple(f"{kind}: {_listed(names)}." for kind, names in kinds.items() if names)

@@ -1,58 +1,116 @@
-"""The log-likelihood of all users, from merged evidence or from a pass over the partitions."""
+"""What a fit climbs, and what it arrives at."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from sojourn.core.arrays import Floats, Ints
-from sojourn.core.graph import Graph
-from sojourn.core.statistics import Statistics
-from sojourn.inference.newton import Derivatives
-from sojourn.inference.passes import Partition, fold
-from sojourn.models.evidence import Evidence, gather_evidence
+from sojourn.core.arrays import Bools, Floats, Ints
+from sojourn.inference.newton import Derivatives, Maxima, maximize
+from sojourn.inference.population import Sweep
+from sojourn.kernels.evidence import add_at
+from sojourn.kernels.regression import accumulate
+from sojourn.models.evidence import Batch
+
+# The precision that ties an intercept to the pooled fit: two deviations are a factor of 400.
+TETHER = 1 / 3**2
+# The error in log-likelihood that is good enough for a start.
+ROUGH = 0.1
+
+
+class Estimate(NamedTuple):
+    """Arrays are as in `Model`."""
+
+    coefficients: Floats
+    errors: Floats
+    log_likelihood: float
+    converged: bool
+    penalty: tuple[float, float] | None = None
+    shares: tuple[float, ...] = (1.0,)
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of_blocks(
+        cls, width: int, points: Floats, errors: Floats, log_likelihood: float, converged: bool
+    ) -> Self:
+        """One segment, from (blocks, width * columns) arrays."""
+        shape, weight = (1, len(points) + 1, width, -1), ((0, 1), (0, 0))
+        points, errors = np.pad(points, weight), np.pad(errors, weight, constant_values=np.nan)
+        return cls(points.reshape(shape), errors.reshape(shape), log_likelihood, converged)
 
 
 @dataclass(frozen=True, eq=False)
-class Likelihood:
-    graph: Graph
-    evidence: list[Evidence] | None
-    partitions: Sequence[Partition]
-    threads: int | None
+class Prior:
+    """Independent Gaussians on one segment's coefficients, as (blocks + 1, width * columns)."""
 
-    def __call__(self, edges: Ints, points: Floats) -> Derivatives:
-        """For each row of coefficients, that of the edge with the index given. Edges may repeat."""
-        if self.evidence is not None:
-            return _evaluate(self.graph, edges, points, self.evidence)
-        evaluate = partial(_evaluate_partition, self.graph, edges, points)
-        return fold(self.partitions, evaluate, _add, self.threads)
+    center: Floats
+    precision: Floats
+    free: Bools
+
+    @classmethod
+    def around(cls, pooled: Estimate, columns: int, tether: float, penalty: Floats) -> Self:
+        """Intercepts are drawn to the pooled fit, and slopes to zero. What it held stays held.
+
+        `penalty` is for levels and weights, and then for log spreads.
+        """
+        intercepts, free = pooled.coefficients[0, ..., 0], ~np.isnan(pooled.errors[0, ..., 0])
+        free[-1, 0] = True
+        center, precision = np.zeros((2, *intercepts.shape, columns))
+        center[..., 0], precision[..., 0] = intercepts, tether
+        precision[..., 1:], precision[:-1, 0, 1:] = penalty
+        free = np.repeat(free, columns, axis=1)
+        return cls(center.reshape(free.shape), precision.reshape(free.shape), free)
+
+    def __getitem__(self, blocks: Ints | slice) -> Self:
+        return type(self)(self.center[blocks], self.precision[blocks], self.free[blocks])
+
+    def offset(self, points: Floats) -> Floats:
+        return np.subtract(points, self.center, out=np.zeros_like(points), where=self.free)
+
+    def __call__(self, points: Floats) -> Derivatives:
+        """The log density of each block, up to a constant."""
+        offset, precision = self.offset(points), self.precision
+        curvature = precision[..., None] * np.eye(precision.shape[-1])
+        return Derivatives(-(precision * offset**2).sum(-1) / 2, -precision * offset, -curvature)
 
 
-def _evaluate(graph: Graph, edges: Ints, points: Floats, data: Iterable[Evidence]) -> Derivatives:
-    count, size = points.shape
-    value, gradient, hessian = (
-        np.zeros(count),
-        np.zeros((count, size)),
-        np.zeros((count, size, size)),
+def climb_blocks(
+    sweep: Sweep, blocks: Ints, start: Floats, prior: Prior, width: int, tolerance: float = 1e-9
+) -> Maxima:
+    """With one segment, blocks are separate problems. Each has a row of `start` and of `prior`."""
+
+    def objective(problems: Ints, points: Floats) -> Derivatives:
+        likelihood = sweep(partial(_block_likelihoods, blocks[problems], points, width))
+        return Derivatives(*map(np.add, likelihood, prior[problems](points)))
+
+    return maximize(objective, start, prior.free, tolerance)
+
+
+def _block_likelihoods(blocks: Ints, points: Floats, width: int, batch: Batch) -> Derivatives:
+    parts = []
+    for block, point in zip(blocks.tolist(), points, strict=True):
+        evidence = batch.evidence[block]
+        terms, size = evidence.terms(point.reshape(1, width, -1)), len(evidence.tallies)
+        parts.append(accumulate(terms, evidence.weights[None], evidence.design, size, width))
+    return Derivatives(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def segments_likelihood(coefficients: Floats, batch: Batch) -> Derivatives:
+    """The log-likelihood and its gradient, with the M step's curvature for each segment and block.
+
+    That of the weights is a bound, whose first entry is minus the segment's expected size.
+    """
+    prior, posterior, scores, terms = batch.membership(coefficients)
+    segments, _, width, _ = coefficients.shape
+    parts = []
+    for evidence, own in zip(batch.evidence, terms, strict=True):
+        weights = np.zeros((segments, len(evidence)))
+        add_at(weights, evidence.rows, posterior, evidence.users)
+        parts.append(accumulate(own, weights, evidence.design, len(evidence.tallies), width))
+    own = np.stack([prior, posterior - prior, -prior], axis=1)
+    parts.append(
+        accumulate(np.ascontiguousarray(own), np.ones(prior.shape), batch.design, 1, width)
     )
-    problems: dict[int, list[int]] = {}
-    for problem, edge in enumerate(edges.tolist()):
-        problems.setdefault(edge, []).append(problem)
-    for edge, evidence in enumerate(data):
-        for problem in problems.get(edge, ()):
-            rows, gradient[problem], hessian[problem] = evidence.likelihood(
-                points[problem], graph.continuous
-            )
-            value[problem] = (rows * evidence.weights).sum()
-    return Derivatives(value, gradient, hessian)
-
-
-def _evaluate_partition(
-    graph: Graph, edges: Ints, points: Floats, statistics: Statistics
-) -> Derivatives:
-    return _evaluate(graph, edges, points, gather_evidence(statistics, graph))
-
-
-def _add(parts: list[Derivatives]) -> Derivatives:
-    return Derivatives(*(np.sum(terms, axis=0) for terms in zip(*parts, strict=True)))
+    _, gradient, hessian = (np.stack(part, axis=1) for part in zip(*parts, strict=True))
+    return Derivatives(scores.sum(), gradient, hessian)

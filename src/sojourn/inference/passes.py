@@ -1,4 +1,4 @@
-"""One pass over the partitions. This is the only place that chooses a scheduler."""
+"""Passes over the partitions, and tasks side by side. Only here is a scheduler chosen."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -38,6 +38,11 @@ def fold(
         tasks |= parents
         level = list(parents)
     return threaded.get(tasks, level[0], num_workers=threads)
+
+
+def side_by_side(work: Sequence[Callable[[], Result]], threads: int | None) -> list[Result]:
+    tasks = {("task", index): (task,) for index, task in enumerate(work)}
+    return list(threaded.get(tasks, list(tasks), num_workers=threads))
 
 
 def _visit(load: Partition, summarize: Callable[[Statistics], Result]) -> Result:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.core.arrays import Floats
-from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
-from sojourn.models.evidence import Evidence, gather_evidence
+from sojourn.models.evidence import Batch, Evidence, batches
+from sojourn.models.features import Encoding
+from sojourn.models.layout import Layout
 
-# 6 MB, on which one thread takes a Newton step in about the time of a pass's overhead.
+# 10 MB, on which one thread takes a Newton step in about the time of a pass's overhead.
 MAX_ROWS = 250_000
 
 
@@ -29,22 +30,14 @@ class Totals(NamedTuple):
 class Survey:
     totals: Totals
     evidence: list[Evidence] | None
-    """By edge, or None if there are more than `MAX_ROWS` distinct rows in all."""
+    """By block, or None if there are more than `MAX_ROWS` distinct rows in all."""
 
 
-def survey(graph: Graph, statistics: Statistics) -> Survey:
-    totals = np.zeros((len(Totals._fields), len(graph.edges)))
-    kept, rows = [], 0
-    for edge, evidence in enumerate(gather_evidence(statistics, graph)):
-        if rows <= MAX_ROWS:
-            evidence = evidence.merged()
-            kept.append(evidence)
-            rows += len(evidence)
-        counts, exposure = evidence.counts, evidence.exposure
-        instant = counts * (exposure == 0)
-        columns = counts - instant, exposure, (counts > 0) & (counts < exposure), instant
-        totals[:, edge] = [(column * evidence.weights).sum() for column in columns]
-    return Survey(Totals(*totals), kept if rows <= MAX_ROWS else None)
+def survey(layout: Layout, statistics: Statistics) -> Survey:
+    parts = [
+        Survey(_totals(batch), batch.evidence) for batch in batches(statistics, layout, Encoding())
+    ]
+    return combine_surveys(parts)
 
 
 def combine_surveys(parts: list[Survey]) -> Survey:
@@ -52,5 +45,16 @@ def combine_surveys(parts: list[Survey]) -> Survey:
     kept = [part.evidence for part in parts if part.evidence is not None]
     if len(kept) < len(parts):
         return Survey(totals, None)
-    merged = [Evidence.concatenate(edge).merged() for edge in zip(*kept, strict=True)]
+    merged = [Evidence.merged(block) for block in zip(*kept, strict=True)]
     return Survey(totals, merged if sum(map(len, merged)) <= MAX_ROWS else None)
+
+
+def _totals(batch: Batch) -> Totals:
+    sums = [np.zeros((len(Totals._fields), 0))]
+    for block in batch.evidence:
+        counts = block.tallies[1:]
+        exposure = block.tallies[0] - (counts.cumsum(axis=0) - counts)
+        instant = counts * (exposure == 0)
+        columns = counts - instant, exposure, (counts > 0) & (counts < exposure), instant
+        sums.append((np.array(columns) * block.weights).sum(axis=2))
+    return Totals(*np.hstack(sums))

@@ -1,4 +1,4 @@
-"""From users' statistics to the few distinct rows that each edge is fitted to."""
+"""From users' statistics to the few distinct rows that a block of edges is fitted to."""
 
 import numpy as np
 
@@ -36,28 +36,61 @@ def split_by_edge(
 
 
 @kernel
-def merge_rows(counts: Floats, exposure: Floats, weights: Floats) -> Floats:
-    """(3, distinct rows): the arguments, with equal rows' weights summed and empty rows dropped."""
-    size = 16
-    while size < 2 * len(counts):
-        size *= 2
-    slots = np.zeros(size, np.int32)
-    merged = np.empty((3, len(counts)))
-    exposure_bits = exposure.view(np.uint64)
-    used = 0
-    for row in range(len(counts)):
-        count, time = counts[row], exposure[row]
-        if count == 0 and time == 0:
+def list_rows(
+    counts: Floats, exposure: Floats, weights: Floats, merge: bool
+) -> tuple[Floats, Floats, Ints, Ints]:
+    """The users who have any data, as rows. With `merge`, equal users share one.
+
+    `counts` is (edges, users). Returns the (1 + edges, rows) tallies, exposure first; each row's
+    summed weight; the users; and the row of each.
+    """
+    edges, size = counts.shape
+    capacity = 16
+    while merge and capacity < 2 * size:
+        capacity *= 2
+    slots = np.zeros(capacity, np.int32)
+    tallies, sums = np.empty((1 + edges, size)), np.empty(size)
+    users, rows = np.empty(size, np.int32), np.empty(size, np.int32)
+    bits = exposure.view(np.uint64)
+    listed = used = 0
+    for user in range(size):
+        if exposure[user] == 0 and counts[0, user] == 0:
             continue
-        slot = np.int64(mix(exposure_bits[row] + np.uint64(np.int64(count)))) & (size - 1)
-        place = slots[slot] - 1
-        while place >= 0 and (merged[0, place] != count or merged[1, place] != time):
-            slot = (slot + 1) & (size - 1)
-            place = slots[slot] - 1
-        if place < 0:
-            merged[0, used], merged[1, used], merged[2, used] = count, time, weights[row]
-            used += 1
-            slots[slot] = used
-        else:
-            merged[2, place] += weights[row]
-    return merged[:, :used].copy()
+        row = -1
+        if merge:
+            word = bits[user]
+            for edge in range(edges):
+                word = mix(word + np.uint64(np.int64(counts[edge, user])))
+            slot = np.int64(word) & (capacity - 1)
+            while slots[slot]:
+                other = slots[slot] - 1
+                same = tallies[0, other] == exposure[user]
+                for edge in range(edges):
+                    same &= tallies[1 + edge, other] == counts[edge, user]
+                if same:
+                    row = other
+                    break
+                slot = (slot + 1) & (capacity - 1)
+            if row < 0:
+                slots[slot] = used + 1
+        if row < 0:
+            row, used = used, used + 1
+            tallies[0, row], sums[row] = exposure[user], 0
+            for edge in range(edges):
+                tallies[1 + edge, row] = counts[edge, user]
+        sums[row] += weights[user]
+        users[listed], rows[listed] = user, row
+        listed += 1
+    packed = np.empty((1 + edges, used))
+    for column in range(1 + edges):
+        for row in range(used):
+            packed[column, row] = tallies[column, row]
+    return packed, sums[:used].copy(), users[:listed].copy(), rows[:listed].copy()
+
+
+@kernel
+def add_at(totals: Floats, places: Ints, values: Floats, picks: Ints) -> None:
+    """`totals[:, places] += values[:, picks]`, where places may repeat."""
+    for line in range(len(totals)):
+        for entry in range(len(places)):
+            totals[line, places[entry]] += values[line, picks[entry]]

@@ -1,7 +1,7 @@
-"""The likelihood of one edge, each user's own probability or rate integrated out.
+"""The likelihood of a block of edges, each user's own probabilities or rate integrated out.
 
-Its two parameters are the level (the logit of the mean, or in continuous time its log) and the log
-of the spread. A log spread of minus infinity is exactly the plain Markov chain.
+An edge's two parameters are the level (the logit of the mean, or in continuous time its log) and
+the log of the spread. A spread of zero is exactly the plain Markov chain.
 """
 
 import math
@@ -9,14 +9,14 @@ import math
 import numpy as np
 
 from sojourn.core.arrays import Floats
-from sojourn.kernels.jit import kernel
+from sojourn.kernels.jit import inline_kernel, kernel
 from sojourn.kernels.special import log1p_ratio, log_rising
 
 # The value; derivatives by level and by log spread; second ones by level, by both, by log spread.
 Terms = tuple[float, float, float, float, float, float]
 
 
-@kernel
+@inline_kernel
 def _beta_binomial(count: float, exposure: float, mean: float, rest: float, spread: float) -> Terms:
     """One factor of the paper's eq. 2. `rest` is 1 - mean, given apart to keep its precision."""
     misses = exposure - count
@@ -38,11 +38,9 @@ def _beta_binomial(count: float, exposure: float, mean: float, rest: float, spre
     )
 
 
-@kernel
-def _gamma_poisson(
-    count: float, exposure: float, mean: float, level: float, spread: float
-) -> Terms:
-    """One factor of the paper's eq. 5. `level` is the log of the mean."""
+@inline_kernel
+def _gamma_poisson(count: float, exposure: float, mean: float, spread: float) -> Terms:
+    """One factor of the paper's eq. 5."""
     expected = mean * exposure
     z = spread * expected
     q = 1 / (1 + z)
@@ -50,7 +48,7 @@ def _gamma_poisson(
     rising = log_rising(spread, count)
     cross = (expected - count) * z * q * q
     return (
-        (count * level if count else 0.0) + rising[0] - (count * z + expected) * ratio,
+        (count * math.log(mean) if count else 0.0) + rising[0] - (count * z + expected) * ratio,
         (count - expected) * q,
         rising[1] - count * z * q + expected * excess,
         -expected * (1 + spread * count) * q * q,
@@ -60,50 +58,48 @@ def _gamma_poisson(
 
 
 @kernel
-def edge_likelihood(
-    counts: Floats,
-    exposure: Floats,
-    weights: Floats,
-    design: Floats,
-    coefficients: Floats,
-    continuous: bool,
-) -> tuple[Floats, Floats, Floats]:
-    """Each row's log-likelihood, and the gradient and Hessian of their weighted sum.
+def block_terms(tallies: Floats, parameters: Floats, continuous: bool) -> Floats:
+    """(sets, terms, rows): each row's log-likelihood, its gradient and its Hessian's lower half.
 
-    `design` is (rows, columns). `coefficients` is (2 * columns,): those of the level, then those of
-    the log spread. Rows with no exposure count for nothing.
+    `tallies` is (1 + edges, rows): exposure, then counts. `parameters` is (sets, 1 + edges, rows or
+    1): the spread, then each edge's odds or rate. Derivatives are by their logarithms. Rows with no
+    exposure count for nothing.
+
+    Several edges make a Dirichlet row: a stick's spread is the row's over the mean length left.
     """
-    rows, columns = design.shape
-    values = np.zeros(rows)
-    gradient = np.zeros(2 * columns)
-    hessian = np.zeros((2 * columns, 2 * columns))
-    last_level = last_log_spread = mean = rest = spread = math.nan
-    for row in range(rows):
-        if exposure[row] == 0:
-            continue
-        level = log_spread = 0.0
-        for i in range(columns):
-            level += design[row, i] * coefficients[i]
-            log_spread += design[row, i] * coefficients[columns + i]
-        # Rows that share their parameters share the exponentials, which cost as much as the rest.
-        if level != last_level or log_spread != last_log_spread:
-            last_level, last_log_spread = level, log_spread
-            mean, spread = math.exp(level), math.exp(log_spread)
-            if not continuous:
-                mean, rest = 1 / (1 + 1 / mean), 1 / (1 + mean)
-        if continuous:
-            terms = _gamma_poisson(counts[row], exposure[row], mean, level, spread)
-        else:
-            terms = _beta_binomial(counts[row], exposure[row], mean, rest, spread)
-        values[row] = terms[0]
-        for i in range(columns):
-            weight = weights[row] * design[row, i]
-            gradient[i] += weight * terms[1]
-            gradient[columns + i] += weight * terms[2]
-            for j in range(columns):
-                pair = weight * design[row, j]
-                hessian[i, j] += pair * terms[3]
-                hessian[i, columns + j] += pair * terms[4]
-                hessian[columns + i, j] += pair * terms[4]
-                hessian[columns + i, columns + j] += pair * terms[5]
-    return values, gradient, hessian
+    size, rows = tallies.shape
+    terms = np.zeros((len(parameters), 1 + size + size * (size + 1) // 2, rows))
+    means, sticks = np.zeros(size), np.zeros((size, 6))
+    for index in range(len(parameters)):
+        given, out = parameters[index], terms[index]
+        for row in range(rows):
+            at = min(row, given.shape[1] - 1)
+            left, spread, reached = tallies[0, row], given[0, at], 0
+            while left > 0 and reached < size - 1:
+                reached += 1
+                count, odds = tallies[reached, row], given[reached, at]
+                if continuous:
+                    stick = _gamma_poisson(count, left, odds, spread)
+                else:
+                    rest = 1 / (1 + odds)
+                    means[reached] = mean = odds * rest if rest else 1.0
+                    # A share that is certain cannot vary.
+                    stick = _beta_binomial(count, left, mean, rest, spread if mean * rest else 0.0)
+                    left, spread = left - count, spread * (1 + odds) if rest else 0.0
+                for term in range(6):
+                    sticks[reached, term] = stick[term]
+            # The chain rule, backwards: a level moves the log spread of later sticks by its mean.
+            value = slope = curvature = 0.0
+            for edge in range(reached, 0, -1):
+                mean, first = means[edge], 1 + size + edge * (edge + 1) // 2
+                out[1 + edge, row] = sticks[edge, 1] + mean * slope
+                out[first, row] = cross = sticks[edge, 4] + mean * curvature
+                for earlier in range(1, edge):
+                    out[first + earlier, row] = means[earlier] * cross
+                bend = (1 - mean) * slope + mean * curvature
+                out[first + edge, row] = sticks[edge, 3] + mean * bend
+                value += sticks[edge, 0]
+                slope += sticks[edge, 2]
+                curvature += sticks[edge, 5]
+            out[0, row], out[1, row], out[1 + size, row] = value, slope, curvature
+    return terms

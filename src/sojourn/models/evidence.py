@@ -1,8 +1,8 @@
-"""What users' statistics say about each edge. The likelihood is a product over edges."""
+"""What users' statistics say about each block. A segment's likelihood is a product over blocks."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,51 +10,110 @@ from numpy.typing import DTypeLike
 from sojourn.core.arrays import Array, Floats, Ints
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
-from sojourn.kernels.evidence import merge_rows, split_by_edge
-from sojourn.kernels.likelihood import edge_likelihood
+from sojourn.kernels.evidence import add_at, list_rows, split_by_edge
+from sojourn.kernels.likelihood import block_terms
+from sojourn.models.features import Encoding
+from sojourn.models.layout import Layout, log_weights, normalize, parameters
+
+# About how many numbers the work on one batch keeps at once.
+_BATCH_CELLS = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """One edge's data, as (rows,) float64 arrays. A row stands for `weights` users."""
+    """One block's data. Users with none have no row; without features, equal users share one."""
 
-    counts: Floats
-    exposure: Floats
-    """Time at risk; in discrete time, the moves that reached this edge's share of the stick."""
+    tallies: Floats
+    """(1 + edges, rows): the exposure, then each edge's count. In discrete time the exposure is
+    the moves that reached the block's share of the stick."""
     weights: Floats
+    """(rows,) how many users each stands for."""
+    users: Ints
+    rows: Ints
+    """The row of each of `users`."""
+    design: Floats
+    """(columns, rows)"""
+    continuous: bool
 
     def __len__(self) -> int:
-        return len(self.counts)
-
-    @property
-    def design(self) -> Floats:
-        """(rows, columns): what both parameters are linear in, which is an intercept alone."""
-        return np.ones((len(self), 1))
+        return len(self.weights)
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        columns = zip(*((part.counts, part.exposure, part.weights) for part in parts), strict=True)
-        return cls(*map(np.concatenate, columns))
+    def of(
+        cls, counts: Floats, exposure: Floats, weights: Floats, design: Floats, continuous: bool
+    ) -> Self:
+        plain = len(design) == 1
+        tallies, weights, users, rows = list_rows(counts, exposure, weights, plain)
+        design = np.ones((1, len(weights))) if plain else design.take(users, axis=1)
+        return cls(tallies, weights, users, rows, design, continuous)
 
-    def merged(self) -> Self:
-        """The same likelihood from as few rows as possible."""
-        return type(self)(*merge_rows(self.counts, self.exposure, self.weights))
+    @classmethod
+    def merged(cls, parts: Sequence[Self]) -> Self:
+        """The same likelihood from as few rows as possible, for parts that have no features."""
+        tallies = np.concatenate([part.tallies for part in parts], axis=1)
+        weights = np.concatenate([part.weights for part in parts])
+        return cls.of(tallies[1:], tallies[0], weights, parts[0].design, parts[0].continuous)
 
-    def likelihood(self, coefficients: Floats, continuous: bool) -> tuple[Floats, Floats, Floats]:
-        """Each row's log-likelihood, and the gradient and Hessian of their weighted sum."""
-        return edge_likelihood(
-            self.counts, self.exposure, self.weights, self.design, coefficients, continuous
-        )
+    def terms(self, coefficients: Floats) -> Floats:
+        """`block_terms` for each of the (sets, width, columns) coefficients."""
+        own = parameters(coefficients[:, : len(self.tallies)], self.design)
+        return block_terms(self.tallies, own, self.continuous)
 
 
-def gather_evidence(statistics: Statistics, graph: Graph) -> Iterator[Evidence]:
-    """For each of `graph.edges`, a row per user. One state's edges are in memory at a time."""
-    weights = np.ones(len(statistics))
-    for source in range(len(graph.states)):
-        edges = graph.edges[graph.edges[:, 0] == source]
-        if len(edges):
-            for counts, exposure in zip(*by_edge(statistics, graph, edges), strict=True):
-                yield Evidence(counts, exposure, weights)
+class Membership(NamedTuple):
+    """The E step."""
+
+    prior: Floats
+    """(segments, users) given features alone."""
+    posterior: Floats
+    """(segments, users) given the past too; NaN if no segment allows it."""
+    scores: Floats
+    """(users,) log-likelihoods."""
+    terms: list[Floats]
+    """Of each block, for every segment."""
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some users, ready for the kernels."""
+
+    design: Floats
+    """(columns, users)"""
+    evidence: list[Evidence]
+
+    def membership(self, coefficients: Floats) -> Membership:
+        prior = log_weights(coefficients, self.design)
+        joint = prior + np.zeros(self.design.shape[1])
+        terms = [block.terms(coefficients[:, index]) for index, block in enumerate(self.evidence)]
+        for block, own in zip(self.evidence, terms, strict=True):
+            add_at(joint, block.users, own[:, 0].copy(), block.rows)
+        return Membership(np.broadcast_to(np.exp(prior), joint.shape), *normalize(joint), terms)
+
+
+def batches(
+    statistics: Statistics, layout: Layout, encoding: Encoding, segments: int = 1
+) -> Iterator[Batch]:
+    """One or more, in the users' order, each small enough to work on with so many segments."""
+    some = statistics.exposure[:: 1 + len(statistics) // 1000, layout.graph.edges[:, 0]]
+    rows_per_user = 1 + np.count_nonzero(some) / max(len(some), 1)
+    cells = rows_per_user * (segments * (4 + layout.width) + encoding.columns)
+    size = 1 + int(_BATCH_CELLS / cells)
+    for start in range(0, max(len(statistics), 1), size):
+        users = statistics[start : start + size]
+        design = encoding.design(users)
+        yield Batch(design, list(_gather(users, layout, design)))
+
+
+def _gather(statistics: Statistics, layout: Layout, design: Floats) -> Iterator[Evidence]:
+    """One state's edges are dense in memory at a time."""
+    graph, weights = layout.graph, np.ones(len(statistics))
+    for source in np.unique(graph.edges[:, 0]):
+        own = graph.edges[:, 0] == source
+        counts, exposure = by_edge(statistics, graph, graph.edges[own])
+        size = layout.line[own][-1]
+        for first in range(0, len(counts), size):
+            block = counts[first : first + size]
+            yield Evidence.of(block, exposure[first], weights, design, graph.continuous)
 
 
 def by_edge(statistics: Statistics, graph: Graph, edges: Ints) -> Floats:

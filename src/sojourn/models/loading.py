@@ -3,58 +3,63 @@
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError, model_validator
 
 from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph
-from sojourn.core.limits import MAX_STATES
-from sojourn.models.model import FORMAT_VERSION, Family, Model
+from sojourn.core.limits import MAX_SEGMENTS, MAX_STATES
+from sojourn.models.features import Encoding
+from sojourn.models.layout import Family, Layout
+from sojourn.models.model import FORMAT_VERSION, Model
 
-_Size = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
-
-class _Edge(BaseModel):
-    """Alpha and beta are written for people; they cannot express the boundaries."""
-
-    source: str
-    target: str
-    mean: _Size
-    spread: _Size | None
+class _Segment(BaseModel):
+    share: Annotated[float, Field(ge=0, le=1)]
 
 
 class _Saved(BaseModel):
+    """The effects are written for people, and follow from the rest."""
+
     family: Family
     continuous: bool
-    log_likelihood: Annotated[float, Field(allow_inf_nan=False)]
+    log_likelihood: FiniteFloat
     converged: bool
     notes: tuple[str, ...]
     states: Annotated[tuple[str, ...], Field(max_length=MAX_STATES)]
     allowed: dict[str, set[str]]
-    edges: list[_Edge]
+    segments: Annotated[list[_Segment], Field(min_length=1, max_length=MAX_SEGMENTS)]
+    encoding: Encoding
+    penalty: tuple[FiniteFloat, FiniteFloat] | None
+    coefficients: list[float]
+    errors: list[float]
 
     @property
-    def graph(self) -> Graph:
+    def layout(self) -> Layout:
         states = self.states
-        allowed = [target in self.allowed[source] for source in states for target in states]
-        return Graph(states, np.array(allowed, bool).reshape(2 * [len(states)]), self.continuous)
+        moves = [target in self.allowed[source] for source in states for target in states]
+        allowed = np.array(moves, bool).reshape(2 * [len(states)])
+        return Layout(Graph(states, allowed, self.continuous), self.family)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape(len(self.segments), self.encoding.columns)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        states = self.states
-        if sorted(self.allowed) != sorted(states) or set().union(*self.allowed.values()) - {
-            *states
-        }:
+        named = set(self.allowed).union(*self.allowed.values())
+        if not sorted(self.allowed) == sorted(named) == sorted(self.states):
             raise ValueError("allowed and states name different states")
-        expected = [(states[source], states[target]) for source, target in self.graph.edges]
-        if [(edge.source, edge.target) for edge in self.edges] != expected:
-            raise ValueError("edges are not those that allowed calls for")
-        for edge in self.edges:
-            if self.continuous:
-                valid = edge.spread is not None and edge.source != edge.target
-            else:
-                valid = 0 < edge.mean < 1 or (edge.mean <= 1 and edge.spread == 0)
-            if not valid:
-                raise ValueError(f"the edge from {edge.source!r} to {edge.target!r} is impossible")
+        if self.continuous and (
+            self.family == "dirichlet" or self.layout.graph.allowed.diagonal().any()
+        ):
+            raise ValueError("its family or its moves are impossible in continuous time")
+        if not len(self.coefficients) == len(self.errors) == np.prod(self.shape):
+            raise ValueError("coefficients are not those that its moves and features call for")
+        coefficients = np.reshape(self.coefficients, self.shape)
+        intercepts = coefficients[:, :-1, :, 0]
+        intercepts[np.isneginf(intercepts) if self.continuous else np.isinf(intercepts)] = 0
+        if not np.isfinite(coefficients).all():
+            raise ValueError("a coefficient is impossible")
         return self
 
 
@@ -76,11 +81,13 @@ def load_model(content: Any) -> Model:
         reason = ": ".join(filter(None, parts))
         raise DataError(f"The saved model is damaged ({reason}). Fit it again.") from None
     return Model(
-        saved.graph,
-        saved.family,
-        np.array([edge.mean for edge in saved.edges]),
-        np.array([np.inf if edge.spread is None else edge.spread for edge in saved.edges]),
+        saved.layout,
+        saved.encoding,
+        np.reshape(saved.coefficients, saved.shape),
+        np.reshape(saved.errors, saved.shape),
+        np.array([segment.share for segment in saved.segments]),
         saved.log_likelihood,
         saved.converged,
         saved.notes,
+        saved.penalty,
     )

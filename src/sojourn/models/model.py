@@ -1,50 +1,73 @@
 """A fitted model: how chains vary between users, and what a user's past says about their own."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from sojourn.core.arrays import Floats
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
-from sojourn.models.evidence import by_edge, gather_evidence
+from sojourn.models.effects import Record, edge_effects, segment_effects
+from sojourn.models.evidence import batches, by_edge
+from sojourn.models.features import Encoding
+from sojourn.models.layout import Family, Layout, log_weights
 from sojourn.models.mixing import Mixing
-from sojourn.models.parameters import alpha_beta, finite_spread, to_coefficients
 from sojourn.models.posterior import Posterior
 
-FORMAT_VERSION = 1
-
-Family = Literal["markov", "mixture"]
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    graph: Graph
-    family: Family
-    mean: Floats
-    """(edges,) over the population, in the terms of `Mixing`."""
-    spread: Floats
-    """(edges,) likewise. It is infinite where each user takes an edge always or never."""
+    layout: Layout
+    encoding: Encoding
+    coefficients: Floats
+    """As `sojourn.models.layout` describes them. The largest segment is first."""
+    errors: Floats
+    """Their standard errors, or NaN where there is none, as on a boundary."""
+    shares: Floats
+    """(segments,) of the users that it was fitted to."""
     log_likelihood: float
     """Of the data it was fitted to: the unpenalised total, in the statistics' unit of time."""
     converged: bool
     notes: tuple[str, ...] = ()
-    """Sentences on the parameters that lie on a boundary."""
+    """Sentences on the parameters that lie on a boundary, and on what the fit chose."""
+    penalty: tuple[float, float] | None = None
+    """The ridge on features' effects on levels and on log spreads, if there are any."""
+
+    @property
+    def graph(self) -> Graph:
+        return self.layout.graph
+
+    @property
+    def family(self) -> Family:
+        return self.layout.family
 
     def posterior(self, statistics: Statistics, past: bool = True) -> Posterior:
         """Each user's own distribution of chains, given their features and perhaps their past."""
-        counts, exposure = by_edge(statistics, self.graph, self.graph.edges) * past
-        mean, spread = self.mean[:, None], finite_spread(self.spread)[:, None]
-        # The conjugate update of alpha and beta, times the spread so that zero is no special case.
-        if self.graph.continuous:
-            shrinkage = 1 + spread * counts
-            mean = mean * shrinkage / (1 + spread * mean * exposure)
-        else:
-            shrinkage = 1 + spread * exposure
-            mean = (mean + spread * counts) / shrinkage
-        mixing = Mixing(self.graph, mean.T.copy(), (spread / shrinkage).T.copy())
-        return Posterior(np.ones((len(statistics), 1)), (mixing,), statistics.state, statistics.key)
+        graph, design = self.graph, self.encoding.design(statistics)
+        weights = np.exp(log_weights(self.coefficients, design)) * np.ones(len(statistics))
+        if past and len(weights) > 1:
+            updated, scores = self._membership(statistics)
+            weights = np.where(np.isfinite(scores), updated, weights)
+        counts, exposure = (
+            by_edge(statistics, graph, graph.edges)
+            if past
+            else np.zeros((2, len(graph.edges), len(statistics)))
+        )
+        segments = []
+        for coefficients in self.coefficients:
+            mean, spread = self.layout.moments(coefficients, design)
+            # The conjugate update of alpha and beta, times the spread so that zero is no exception.
+            if graph.continuous:
+                shrinkage = 1 + spread * counts
+                mean = mean * shrinkage / (1 + spread * mean * exposure)
+            else:
+                shrinkage = 1 + spread * exposure
+                mean = (mean + spread * counts) / shrinkage
+            segments.append(Mixing(graph, mean.T.copy(), (spread / shrinkage).T.copy()))
+        return Posterior(weights.T.copy(), tuple(segments), statistics.state, statistics.key)
 
     def predict(self, statistics: Statistics, horizons: Floats, seed: int) -> Floats:
         """(users, horizons, states): where each user will be, given their past."""
@@ -52,20 +75,27 @@ class Model:
 
     def score(self, statistics: Statistics) -> Floats:
         """(users,) log-likelihoods: minus infinity for a past that the model rules out."""
-        graph = self.graph
-        scores = np.zeros(len(statistics))
-        coefficients = to_coefficients(self.mean, self.spread, graph.continuous)
-        for evidence, own in zip(gather_evidence(statistics, graph), coefficients, strict=True):
-            scores += evidence.likelihood(own, graph.continuous)[0]
-        possible = graph.allowed | np.diag(~graph.allowed.any(axis=1))
+        _, scores = self._membership(statistics)
+        allowed = self.graph.allowed
+        possible = allowed | np.diag(~allowed.any(axis=1))
         scores[statistics.counts[:, ~possible].any(axis=1)] = -np.inf
         return scores
 
+    def effects(self) -> list[Record]:
+        """A record per segment and edge: the average user's parameters, and features' effects."""
+        return [
+            {"segment": segment} | record
+            for segment, estimates in enumerate(zip(self.coefficients, self.errors, strict=True))
+            for record in edge_effects(self.layout, self.encoding, *estimates)
+        ]
+
+    def segments(self) -> list[Record]:
+        """A record per segment: its share of users, and features' effects on being in it."""
+        return segment_effects(self.encoding, self.coefficients, self.errors, self.shares)
+
     def to_dict(self) -> dict[str, Any]:
-        """Strict JSON for `load_model`, in which null stands for infinity."""
+        """Strict JSON for `load_model`."""
         graph, states = self.graph, self.graph.states
-        alpha, beta = alpha_beta(self.mean, self.spread, graph.continuous)
-        columns = {"mean": self.mean, "spread": self.spread, "alpha": alpha, "beta": beta}
         return {
             "format_version": FORMAT_VERSION,
             "family": self.family,
@@ -78,12 +108,24 @@ class Model:
                 state: [states[target] for target in np.flatnonzero(targets)]
                 for state, targets in zip(states, graph.allowed, strict=True)
             },
-            "edges": [
-                {"source": states[source], "target": states[target]}
-                | {
-                    name: float(values[edge]) if np.isfinite(values[edge]) else None
-                    for name, values in columns.items()
-                }
-                for edge, (source, target) in enumerate(graph.edges)
-            ],
+            "segments": self.segments(),
+            "effects": self.effects(),
+            "encoding": self.encoding.model_dump(mode="json"),
+            "penalty": list(self.penalty) if self.penalty else None,
+            "coefficients": _spelled(self.coefficients),
+            "errors": _spelled(self.errors),
         }
+
+    def _membership(self, statistics: Statistics) -> tuple[Floats, Floats]:
+        """(segments, users) probabilities and (users,) log-likelihoods."""
+        posteriors, scores = [], []
+        for batch in batches(statistics, self.layout, self.encoding, len(self.shares)):
+            membership = batch.membership(self.coefficients)
+            posteriors.append(membership.posterior)
+            scores.append(membership.scores)
+        return np.hstack(posteriors), np.hstack(scores)
+
+
+def _spelled(values: Floats) -> list[float | str]:
+    """Flat, with text for the numbers that JSON lacks."""
+    return [value if np.isfinite(value) else str(value) for value in values.ravel().tolist()]

@@ -1,0 +1,47 @@
+"""Standard errors with several segments, which allow for not knowing who is in which."""
+
+import numpy as np
+
+from sojourn.core.arrays import Floats
+from sojourn.inference.newton import standard_errors
+from sojourn.inference.objective import Prior
+from sojourn.inference.population import Population
+from sojourn.models.evidence import Batch, batches
+
+MAX_COEFFICIENTS = 2_000
+_MAX_PRODUCTS = 40_000_000_000
+_CELLS = 2_000_000
+
+
+def segment_errors(population: Population, prior: Prior, coefficients: Floats) -> Floats | None:
+    """From the outer products of the sample's gradients, or None if there are too many."""
+    free = np.tile(prior.free, (len(coefficients), 1, 1))
+    # The first segment's weight is the one that the others are measured against.
+    free[0, -1] = False
+    size = int(free.sum())
+    if size > MAX_COEFFICIENTS:
+        return None
+    sample = population.sample[: _MAX_PRODUCTS // size**2]
+    products, stride = np.zeros((size, size)), 1 + _CELLS // free.size
+    for start in range(0, len(sample), stride):
+        users = sample[start : start + stride]
+        for batch in batches(users, population.layout, population.encoding, len(coefficients)):
+            gradients = _gradients(batch, coefficients)[free.ravel()]
+            products += gradients @ gradients.T
+    precision = np.broadcast_to(prior.precision, free.shape)[free]
+    information = products * population.size / len(sample) + np.diag(precision)
+    errors = np.full(free.shape, np.nan)
+    errors[free] = standard_errors(-information, np.ones(size, bool))
+    return errors.reshape(coefficients.shape)
+
+
+def _gradients(batch: Batch, coefficients: Floats) -> Floats:
+    """(coefficients, users): of each user's log-likelihood."""
+    prior, posterior, scores, terms = batch.membership(coefficients)
+    lines = np.zeros((*coefficients.shape[:3], len(scores)))
+    for block, (evidence, own) in enumerate(zip(batch.evidence, terms, strict=True)):
+        size = len(evidence.tallies)
+        lines[:, block, :size][..., evidence.users] = own[:, 1 : 1 + size, evidence.rows]
+    lines *= posterior[:, None, None]
+    lines[:, -1, 0] = posterior - prior
+    return (lines[..., None, :] * batch.design).reshape(-1, len(scores))

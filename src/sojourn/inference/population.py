@@ -1,0 +1,95 @@
+"""The users whom a model is fitted to: all of them by passes, or a sample of them in memory."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+
+import numpy as np
+
+from sojourn.core.statistics import Statistics
+from sojourn.inference.newton import Derivatives
+from sojourn.inference.passes import Partition, fold
+from sojourn.models.evidence import Batch, batches
+from sojourn.models.features import Encoding
+from sojourn.models.layout import Layout
+
+MAX_SAMPLE = 50_000
+_MIN_SAMPLE = 2_000
+_SAMPLE_CELLS = 16_000_000
+# Odd, and 2 ** 64 over the golden ratio: the order is unrelated to buckets or folds of the key.
+_SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
+
+Evaluate = Callable[[Batch], Derivatives]
+Sweep = Callable[[Evaluate], Derivatives]
+"""Sums a function over the batches of some users."""
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    partitions: Sequence[Partition]
+    layout: Layout
+    features: tuple[str, ...]
+    threads: int | None
+
+    @property
+    def sample(self) -> Statistics:
+        """Chosen and ordered by key alone, so its first users are a sample too."""
+        return self._drawn[0]
+
+    @property
+    def size(self) -> int:
+        return self._drawn[1]
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        return Encoding.learn(self.sample, self.features) if self.features else Encoding()
+
+    def some(self, users: slice, encoding: Encoding, segments: int = 1) -> Sweep:
+        """Over a part of the sample."""
+        held = list(batches(self.sample[users], self.layout, encoding, segments))
+        return partial(sweep_batches, held)
+
+    def everyone(self, encoding: Encoding, segments: int = 1) -> Sweep:
+        if len(self.sample) == self.size:
+            return self.some(slice(None), encoding, segments)
+
+        def visit(evaluate: Evaluate, users: Statistics) -> Derivatives:
+            return sweep_batches(batches(users, self.layout, encoding, segments), evaluate)
+
+        return lambda evaluate: fold(self.partitions, partial(visit, evaluate), _add, self.threads)
+
+    @cached_property
+    def _drawn(self) -> tuple[Statistics, int]:
+        cells = len(self.layout.graph.states) ** 2 * (2 + len(self.features))
+        limit = min(max(_SAMPLE_CELLS // max(cells, 1), _MIN_SAMPLE), MAX_SAMPLE)
+
+        def draw(users: Statistics) -> tuple[Statistics, int]:
+            wanted = {name: it for name, it in users.features.items() if name in self.features}
+            return _first(replace(users, features=wanted), limit), len(users)
+
+        def combine(parts: list[tuple[Statistics, int]]) -> tuple[Statistics, int]:
+            samples, sizes = zip(*parts, strict=True)
+            return _first(_concatenate(samples), limit), sum(sizes)
+
+        return fold(self.partitions, draw, combine, self.threads)
+
+
+def sweep_batches(users: Iterable[Batch], evaluate: Evaluate) -> Derivatives:
+    return _add(map(evaluate, users))
+
+
+def _add(parts: Iterable[Derivatives]) -> Derivatives:
+    return reduce(lambda total, part: Derivatives(*map(np.add, total, part)), parts)
+
+
+def _first(users: Statistics, limit: int) -> Statistics:
+    return users[np.argsort(users.key * _SHUFFLE)[:limit]]
+
+
+def _concatenate(parts: Sequence[Statistics]) -> Statistics:
+    columns = zip(*((it.counts, it.exposure, it.state, it.key) for it in parts), strict=True)
+    counts, exposure, state, key = map(np.concatenate, columns)
+    features = {
+        name: np.concatenate([part.features[name] for part in parts]) for name in parts[0].features
+    }
+    return Statistics(counts, exposure, state, key, features)
