@@ -12,7 +12,6 @@ from mixtures_data import CYCLIC, EBMT, FULL, customers, distinct_users, keys
 
 from sojourn.core.config import ModelOptions
 from sojourn.inference import fit
-from sojourn.models.parameters import alpha_beta
 from sojourn.models.posterior import Posterior
 
 from measure import DATA, print_header, print_row
@@ -59,7 +58,8 @@ def measure_forecast(name, graph, horizon):
     horizons = [horizon] if graph.continuous else np.arange(1, horizon + 1)
     ours, our_time = timed(partial(posterior.distribution, horizons))
 
-    alpha, beta = alpha_beta(mixing.mean[:CHECKED], mixing.spread[:CHECKED], graph.continuous)
+    mean, size = mixing.mean[:CHECKED], 1 / mixing.spread[:CHECKED]
+    alpha, beta = (size, size / mean) if graph.continuous else (size * mean, size * (1 - mean))
     forecast = partial(reference.forecaster(graph, horizon), alpha, beta, state[:CHECKED])
     theirs, their_time = timed(partial(forecast, seed=0))
     # Halves of a long run of the reference err independently, so their own noise cancels out.

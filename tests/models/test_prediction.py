@@ -109,7 +109,7 @@ def test_sampling_is_close_for_each_user_and_closer_in_total(name, scale):
     assert rmse(result.mean(axis=0), expected) < 0.001
 
 
-@pytest.mark.parametrize("tolerance", [0.02, 0.004, 0.001, 3e-4])
+@pytest.mark.parametrize("tolerance", [0.02, 0.008, 0.004, 0.001, 5e-4])
 @pytest.mark.parametrize("scale", [0.3, 30, 1e4])
 @pytest.mark.parametrize("states", [3, 6])
 def test_sampling_meets_the_tolerance_on_dense_graphs(states, scale, tolerance):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -132,23 +133,16 @@ class Posterior:
     ) -> Floats:
         """The segments' distributions, by their weights."""
         check_tolerance(tolerance)
+        solve = partial(state_distribution, horizons=horizons, seed=seed, emphasis=emphasis)
+        if len(self.segments) == 1:
+            return solve(self.segments[0], start, key=self.key, tolerance=tolerance)
         weights = np.where(self.weights > _NEGLIGIBLE_WEIGHT, self.weights, 0)
-        weights /= np.einsum("ij->i", weights)[:, None]
+        weights /= weights.sum(axis=1, keepdims=True)
         out = np.zeros((len(self), len(horizons), start.shape[1]))
         for index, (weight, mixing) in enumerate(zip(weights.T, self.segments, strict=True)):
             rows = slice(None) if weight.all() else np.flatnonzero(weight)
             # Segments draw independently, so their squared errors add, and light ones can be rough.
-            part = state_distribution(
-                select(mixing, rows),
-                start[rows],
-                horizons,
-                key=self.key[rows] ^ np.uint64(index << 48),
-                seed=seed,
-                tolerance=tolerance / np.sqrt(weight[rows]),
-                emphasis=emphasis,
-            )
-            if len(self.segments) == 1:
-                return part
-            part *= weight[rows, None, None]
-            out[rows] += part
+            key, allowed = self.key[rows] ^ np.uint64(index << 48), tolerance / weight[rows] ** 0.5
+            part = solve(select(mixing, rows), start[rows], key=key, tolerance=allowed)
+            out[rows] += weight[rows, None, None] * part
         return out

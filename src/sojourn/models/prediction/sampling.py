@@ -1,10 +1,11 @@
 """Θ-sampling (Algorithm 1) to a tolerance, and the plain chain as its case of one exact draw."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from sojourn.core.arrays import Floats
+from sojourn.core.arrays import Array, Floats
 from sojourn.kernels.chains import span_chains, span_two_states, step_chains
 from sojourn.kernels.lanes import NARROW, WIDE, empty_lanes
 from sojourn.kernels.strata import draw_factors
@@ -20,7 +21,7 @@ Batches = Iterator[tuple[slice, Floats]]
 _BATCH_BYTES = 2**19
 _LARGEST_NET, _MOST_STRATA = 2048, 2**20
 _SEED_STEP = 2**32
-_MEAN_CHAIN_WEIGHT = 1e-4
+_MISSED, _MEAN_CHAIN_WEIGHT = 1e-3, 1e-4
 
 
 def sampled(users: Users, horizons: Floats, emphasis: Floats, seed: int) -> Floats:
@@ -28,35 +29,39 @@ def sampled(users: Users, horizons: Floats, emphasis: Floats, seed: int) -> Floa
 
     The squared error that must meet the tolerance is weighted by `emphasis` (horizons, states).
     """
-    edges = max(len(users.mixing.graph.edges), 1)
+    edges = len(users.mixing.graph.edges)
     largest = min(_LARGEST_NET, 1 << max(_MOST_STRATA // edges, 4 * WIDE).bit_length() - 1)
-    out, noise = _round(users, horizons, emphasis, seed, WIDE)
-    draws, total, allowed = WIDE, float(WIDE), users.tolerance**2
-    least = np.minimum(_least_draws(users), largest)
-    rows = np.flatnonzero((noise > allowed * total**2) | (draws < least))
+    least, allowed = np.minimum(_least_draws(users), largest), users.tolerance**2
+    out, noise = np.zeros((len(least), *emphasis.shape)), np.zeros(len(least))
+    rows, some, drawn, total = np.arange(len(least)), users, 0, 0.0
     while len(rows):
+        draws = min(max(drawn, WIDE), largest)
         # Rounds are independent. A larger net is more than proportionally precise, so counts more.
-        draws, seed = min(2 * draws, largest), (seed + _SEED_STEP) % 2**64
-        more, own = _round(users[rows], horizons, emphasis, seed, draws)
-        weight = np.sqrt(draws / WIDE)
-        out[rows] += weight * more
-        noise[rows] += weight**2 * own
-        total += weight * draws
+        weight = math.sqrt(draws / WIDE)
+        net, probes = digital_net(edges, draws)
+        tally = Tally(out, noise, emphasis, probes, _sums(emphasis, probes), rows, draws, weight)
+        batches = _drawn(some, net, (seed + drawn * _SEED_STEP) % 2**64)
+        _run(some.mixing, some.start, horizons, batches, tally)
+        drawn, total = drawn + draws, total + weight * draws
         rows = rows[(noise[rows] > allowed[rows] * total**2) | (draws < least[rows])]
+        some = users[rows]
 
     # With small shapes every lane can miss two rare moves in a row, which log loss punishes.
-    totals = np.einsum("ij->i", out[:, 0])
-    rows = np.flatnonzero(out.reshape(len(out), -1).min(axis=1) < 1e-6 * totals)
+    rows = np.flatnonzero((out < _MISSED).any(axis=(1, 2)))
     if len(rows):
-        some, weight = users[rows], totals[rows, None, None] * (_MEAN_CHAIN_WEIGHT / NARROW)
+        some = users[rows]
+        weight = out[rows, :1].sum(axis=2, keepdims=True) * (_MEAN_CHAIN_WEIGHT / NARROW)
         out[rows] += weight * mean_chain(some.mixing, some.start, horizons)
     return out
 
 
 def mean_chain(mixing: Mixing, start: Floats, horizons: Floats) -> Floats:
     """Unnormalised (users, horizons, states), with every spread taken as zero."""
-    batches, emphasis = _batches(mixing, 1, np.float64), np.zeros((len(horizons), start.shape[1]))
-    return _run(mixing, start, horizons, batches, np.empty((0, NARROW)), emphasis)[0]
+    out, probes = np.zeros((len(start), len(horizons), start.shape[1])), np.empty((0, NARROW))
+    emphasis, rows = np.zeros(out.shape[1:]), np.arange(len(out))
+    tally = Tally(out, np.empty(0), emphasis, probes, _sums(emphasis, probes), rows, NARROW, 1.0)
+    _run(mixing, start, horizons, _batches(mixing, 1, np.float64), tally)
+    return out
 
 
 def _least_draws(users: Users) -> Floats:
@@ -66,21 +71,19 @@ def _least_draws(users: Users) -> Floats:
     return np.minimum(users.mixing.spread.max(axis=1), 8 / users.tolerance)
 
 
-def _round(
-    users: Users, horizons: Floats, emphasis: Floats, seed: int, draws: int
-) -> tuple[Floats, Floats]:
-    """Sums over one net, and the weighted squared error of each user's."""
-    mixing, edges = users.mixing, len(users.mixing.graph.edges)
-    table, (net, probes) = strata_table(draws), digital_net(edges, draws)
-    strata = empty_lanes(edges, draws // WIDE, dtype=np.float32)
+def _sums(emphasis: Floats, probes: Floats) -> Floats:
+    sums = empty_lanes(emphasis.size, dtype=probes.dtype)
+    sums.fill(0)
+    return sums
 
-    def drawn() -> Batches:
-        for rows, factors in _batches(mixing, draws // WIDE, np.float32):
-            own = mixing.mean[rows], mixing.spread[rows], bool(mixing.graph.continuous)
-            draw_factors(*own, users.key[rows], np.uint64(seed), table, net, strata, factors)
-            yield rows, factors
 
-    return _run(mixing, users.start, horizons, drawn(), probes, emphasis)
+def _drawn(users: Users, net: Array, seed: int) -> Batches:
+    mixing, (edges, draws) = users.mixing, net.shape
+    table, strata = strata_table(draws), empty_lanes(edges, draws // WIDE, dtype=np.float32)
+    for rows, factors in _batches(mixing, draws // WIDE, np.float32):
+        own = mixing.mean[rows], mixing.spread[rows], bool(mixing.graph.continuous)
+        draw_factors(*own, users.key[rows], np.uint64(seed), table, net, strata, factors)
+        yield rows, factors
 
 
 def _batches(mixing: Mixing, blocks: int, dtype: type) -> Batches:
@@ -93,32 +96,18 @@ def _batches(mixing: Mixing, blocks: int, dtype: type) -> Batches:
         yield slice(first, first + size), factors[: users - first]
 
 
-def _run(
-    mixing: Mixing,
-    start: Floats,
-    horizons: Floats,
-    batches: Batches,
-    probes: Floats,
-    emphasis: Floats,
-) -> tuple[Floats, Floats]:
-    """The `out` and `noise` of a tally, in the precision of the probes."""
-    graph, states, dtype = mixing.graph, start.shape[1], probes.dtype
+def _run(mixing: Mixing, start: Floats, horizons: Floats, batches: Batches, tally: Tally) -> None:
+    """Advance each batch's chains, in the precision of the tally's lanes."""
+    graph, states, dtype = mixing.graph, start.shape[1], tally.sums.dtype
     moves = list_moves(graph)
     advance = span_chains if graph.continuous else step_chains
     vectors = 2 + len(horizons) + 2 * states if graph.continuous else 2
-    chain, work, sums = (
-        empty_lanes(rows, dtype=dtype)
-        for rows in (len(moves.edge), vectors * states, emphasis.size)
-    )
-    sums.fill(0)
-    out, noise = np.empty((len(start), *emphasis.shape)), np.empty(len(start))
+    chain = empty_lanes(len(moves.edge), dtype=dtype)
+    work = empty_lanes(vectors * states, dtype=dtype)
     for rows, factors in batches:
         problem = mixing.mean[rows], factors, start[rows], horizons
-        tally = Tally(
-            factors.shape[2] * factors.shape[3], sums, probes, emphasis, out[rows], noise[rows]
-        )
+        own = tally._replace(rows=tally.rows[rows])
         if graph.continuous and states == len(graph.edges) == 2 and dtype == np.float32:
-            span_two_states(*problem, tally)
+            span_two_states(*problem, own)
         else:
-            advance(moves, *problem, chain, work, tally)
-    return out, noise
+            advance(moves, *problem, chain, work, own)
