@@ -22,8 +22,11 @@ class CohortGrid:
     """Cohorts are the job's periods, or longer ones where those would make the table huge."""
 
     names: Array
+    """The last is missing (NaT or NaN): it is for users who signed up before the log."""
     starts: Floats
     """The position at which each cohort begins."""
+    opening: float
+    """The log's first position."""
     step: float
     """Between ages, in positions."""
     ages: int
@@ -55,10 +58,13 @@ class CohortGrid:
         starts = coarse.starts(cohorts)
         if not clock.continuous:
             starts = window.periods[0] + np.searchsorted(window.starts, starts).astype(np.float64)
-        return cls(coarse.names(cohorts), starts, step, ages)
+        names = np.append(coarse.names(cohorts), np.datetime64("NaT") if clock.timezone else np.nan)
+        opening = window.first if clock.continuous else float(window.periods[0])
+        return cls(names, starts, opening, step, ages)
 
-    def cohort_of(self, start: Floats) -> Ints:
-        return np.searchsorted(self.starts[1:], start, side="right")
+    def cohort_of(self, start: Floats, born: Floats) -> Ints:
+        cohort = np.searchsorted(self.starts[1:], start, side="right")
+        return np.where(born < self.opening, len(self.starts), cohort)
 
 
 def _round_step(least: float) -> float:

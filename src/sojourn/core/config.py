@@ -26,6 +26,10 @@ CalendarPeriod = Literal["day", "week", "month", "quarter", "year"]
 Name = Annotated[str, Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Span = Positive | str
+Cell = str | bool | int
+
+# Columns that travel with features, under names that no file's column has.
+END, AMOUNT, EVENT_ID = PAYLOAD = "\tend", "\tamount", "\tid"
 
 _DAYS_PER_UNIT = {"s": 1 / 86400, "m": 1 / 1440, "h": 1 / 24, "d": 1.0, "w": 7.0}
 
@@ -56,11 +60,17 @@ class Table(Section):
     timezone: str = "UTC"
     time_format: Name | None = None
     encoding: str = "utf-8"
+    where: dict[Name, Cell | tuple[Cell, ...]] = {}
+
+    @property
+    def payload(self) -> dict[str, str]:
+        """The columns of a row that are not features, by their names in the history."""
+        return {}
 
     @property
     def dated(self) -> str:
         """The column that shows how times are written, or "" if there is none."""
-        return self.time or ""
+        return self.time or self.payload.get(END, "")
 
     @property
     def numeric(self) -> bool:
@@ -95,7 +105,29 @@ class Input(Table):
     section = "input"
 
     time: Name
+    end: Name | None = None
+    amount: Name | None = None
+    amount_per: Literal["row", "period"] | None = None
+    event_id: Name | None = None
     follow_up: Literal["as_of", "last_event"] = "as_of"
+
+    @property
+    def payload(self) -> dict[str, str]:
+        columns = {END: self.end, AMOUNT: self.amount, EVENT_ID: self.amount and self.event_id}
+        return {name: column for name, column in columns.items() if column}
+
+    @model_validator(mode="after")
+    def _spells_are_clear(self) -> Self:
+        if self.end and self.event:
+            raise ValueError("has an end, so its rows are spells. Give state rather than event")
+        if self.end and self.amount and not self.amount_per:
+            raise ValueError(
+                'needs amount_per: "row" if an amount is all that a spell brings in, '
+                'or "period" if it is a price per period'
+            )
+        if self.amount_per == "period" and not self.end:
+            raise ValueError('has amount_per = "period", which needs spells. Give end')
+        return self
 
 
 class UsersTable(Table):
@@ -105,7 +137,12 @@ class UsersTable(Table):
 
     state: None = None
     event: None = None
+    signup: Name | None = None
     features: tuple[Name, ...] = ()
+
+    @property
+    def payload(self) -> dict[str, str]:
+        return {END: self.signup} if self.signup else {}
 
 
 class States(Section):
@@ -178,6 +215,12 @@ class Job(Section):
         )
 
     @property
+    def is_activity(self) -> bool:
+        """Whether a period's state only says if it had an event."""
+        source = self.input
+        return not (source.state or source.end or self.states.enter or self.timeout)
+
+    @property
     def options(self) -> ModelOptions:
         """The model's options, with the features of every table."""
         features = tuple(name for _, names in self.tables.values() for name in names)
@@ -213,7 +256,7 @@ class Job(Section):
         """The silence that times out, in days or the numeric axis's unit."""
         if self.states.timeout is not None:
             return self.span(self.states.timeout, "[states].timeout")
-        if not self.model.continuous or self.input.state:
+        if not self.model.continuous or self.input.state or self.input.end:
             return None
         if self.input.numeric:
             raise ValueError("set [states].timeout to the gap that ends a session")

@@ -37,9 +37,10 @@ class Rules:
         for source, targets in (options.allowed or {}).items():
             declared += [source, *targets]
         seen = [label for label in labels if labels[label] < as_of]
+        can_lapse = job.timeout or job.input.end or (job.users and job.users.signup)
         # Of several spellings the job's wins, then the earliest, so that names last between runs.
         seen.sort(key=lambda label: (-labels[label], label))
-        named = [options.active, options.inactive] if job.timeout or not job.input.state else []
+        named = [options.active, options.inactive] if can_lapse or not job.input.state else []
         spelling = {
             _fold(name): name
             for name in (*seen, *named, *options.enter.values(), *reversed(declared))
@@ -48,7 +49,7 @@ class Rules:
         enters, activity = _meanings(job, seen)
         used = set(enters.values()) | ({_fold(options.active)} if activity else set())
         timing_out = _timing_out(job, used)
-        if used & timing_out:
+        if used & timing_out or can_lapse:
             used.add(_fold(options.inactive))
         states = _ordered(job, {spelling[name] for name in used | set(map(_fold, declared))})
 
@@ -75,6 +76,8 @@ def _meanings(job: Job, labels: list[str]) -> tuple[dict[str, str], list[str]]:
     """The state that each label enters, and the labels that are activity."""
     if job.input.state:
         return {label: _fold(label) for label in labels}, []
+    if job.input.end:
+        return dict.fromkeys(labels, _fold(job.states.active)), []
     enter = {_fold(event): _fold(state) for event, state in job.states.enter.items()}
     enters = {label: enter[_fold(label)] for label in labels if _fold(label) in enter}
     listed = set(map(_fold, labels if job.states.activity is None else job.states.activity))
@@ -90,7 +93,7 @@ def _meanings(job: Job, labels: list[str]) -> tuple[dict[str, str], list[str]]:
 def _timing_out(job: Job, used: set[str]) -> set[str]:
     if job.states.timeout_from is not None:
         return set(map(_fold, job.states.timeout_from))
-    if job.input.state:
+    if job.input.state or job.input.end:
         return set(used) if job.timeout else set()
     return {_fold(job.states.active)}
 

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from sojourn.core.arrays import Array, Floats, Ints, Keys
+from sojourn.core.sequences import Sequences
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,8 @@ class Statistics:
     """(users,) a well-mixed hash of the user's id: the stable identity behind their randomness."""
     features: Mapping[str, Array] = field(default_factory=dict)
     """(users,) each: float64 with NaN, or text objects with None, as last known."""
+    sequences: Sequences | None = None
+    """In discrete time, for the models and tables that need more than counts."""
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -36,7 +39,29 @@ class Statistics:
             name: np.concatenate([part.features[name] for part in parts])
             for name in parts[0].features
         }
-        return cls(counts, exposure, state, key, features)
+        sequences = [part.sequences for part in parts if part.sequences]
+        joined = Sequences.concatenate(sequences) if sequences else None
+        return cls(counts, exposure, state, key, features, joined)
+
+    @classmethod
+    def of_sequences(
+        cls, sequences: Sequences, states: int, key: Keys, features: Mapping[str, Array]
+    ) -> Self:
+        user, state = sequences.user, sequences.states.astype(np.int64)
+        moves = ((user[1:] * states + state[:-1]) * states + state[1:])[user[1:] == user[:-1]]
+        counts = np.bincount(moves, minlength=len(key) * states**2).reshape(-1, states, states)
+        now = state[sequences.offsets[1:] - 1].astype(np.int32)
+        exposure = counts.sum(axis=2, dtype=np.float64)
+        return cls(counts.astype(np.int32), exposure, now, key, features, sequences)
+
+    def before(self, period: int) -> Self:
+        """The users who began before a period, as they stood then. Features stay as they are."""
+        assert self.sequences
+        users = np.flatnonzero(self.sequences.first < period)
+        lengths = (np.minimum(self.sequences.end, period) - self.sequences.first)[users]
+        features = {name: values[users] for name, values in self.features.items()}
+        shorter = self.sequences.shortened(users, lengths)
+        return self.of_sequences(shorter, self.counts.shape[1], self.key[users], features)
 
     def __len__(self) -> int:
         return len(self.state)
@@ -48,4 +73,5 @@ class Statistics:
             self.state[users],
             self.key[users],
             {name: values[users] for name, values in self.features.items()},
+            self.sequences and self.sequences[users],
         )

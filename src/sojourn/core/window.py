@@ -59,6 +59,18 @@ class Window:
     def starts(self) -> Floats:
         return np.empty(0) if self.clock.continuous else self.clock.starts(self.periods)
 
+    def positions(self, instants: Floats) -> Floats:
+        """Of any instants before `as_of`, even before the window. Later ones give infinity."""
+        known = instants < self.as_of
+        positions = np.where(known, instants, np.inf)
+        if not self.clock.continuous and known.any():
+            earliest = min(self.clock.period_of(instants.min()), self.periods[0])
+            periods = np.arange(max(earliest, self.periods[0] - MAX_PERIODS), self.periods[0])
+            starts = np.append(self.clock.starts(periods), self.starts)
+            index = starts.searchsorted(instants[known], side="right") - 1
+            positions[known] = self.periods[0] - len(periods) + index
+        return positions
+
     def _check(self, given: bool) -> None:
         first, as_of = self.clock.text(self.first), self.clock.text(self.as_of)
         if self.first >= self.as_of:

@@ -33,6 +33,8 @@ class Machine(NamedTuple):
     active: int
     inactive: int
     times_out: Bools
+    waits: bool
+    """Whether a user is inactive from signup to their first event, and not only if they have none."""
 
 
 class Paths(NamedTuple):
@@ -45,30 +47,33 @@ class Paths(NamedTuple):
 
 @kernel
 def trace_paths(
-    offsets: Ints, time: Floats, value: Ints, axis: Axis, machine: Machine
+    offsets: Ints, time: Floats, value: Ints, born: Floats, axis: Axis, machine: Machine
 ) -> tuple[Paths, Ints]:
     """Also counts the rows in the window, those of them ignored, and ties between states.
 
-    A user with no event that matters has an empty path.
+    `born` is the position of each signup. With none and no event that matters, a path is empty.
     """
-    action, active, inactive, times_out = machine
+    action, active, inactive, times_out, waits = machine
     starts, lapses = axis.starts, axis.lapses
     users, periodic, lapses_next = len(offsets) - 1, len(starts) > 0, axis.timeout == 0
     pace = (len(starts) - 1) / (starts[-1] - starts[0]) if periodic else 0.0
     bounds, end = np.zeros(users + 1, np.int64), np.zeros(users)
-    position, state = np.empty(2 * len(time) + 1), np.empty(2 * len(time) + 1, np.int32)
+    room = 2 * len(time) + users + 1
+    position, state = np.empty(room), np.empty(room, np.int32)
     size = inside = ignored = ties = 0
     for user in range(users):
         # The standing state holds from the position `since`. It is written once that has passed,
         # because of several states at one position only the last counts.
-        standing, since, written, lapse, now = -1, np.inf, -1, np.inf, 0.0
+        signup = max(born[user], axis.first_period if periodic else axis.first)
+        standing, since, now = inactive, signup if waits else np.inf, signup
+        written, lapse = -1, np.inf
         entered_at = -np.inf
         for row in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
             instant = time[row]
             if instant < axis.first or instant >= axis.as_of:
                 continue
             inside += 1
-            now = axis.first_period + _last_up_to(starts, pace, instant) if periodic else instant
+            now = axis.first_period + last_up_to(starts, pace, instant) if periodic else instant
             effect = action[value[row]]
             if effect < -1:
                 ignored += 1
@@ -81,7 +86,7 @@ def trace_paths(
                     ties += effect != standing
                     effect = max(effect, standing)
                 standing, entered_at = effect, instant
-            elif (standing < 0 or standing == inactive) and instant != entered_at:
+            elif standing == inactive and instant != entered_at:
                 standing = active
             since = now
             if not times_out[standing]:
@@ -91,12 +96,13 @@ def trace_paths(
             elif lapses_next:
                 lapse = now + 1
             else:
-                lapse = axis.first_period + _last_up_to(lapses, pace, instant) + 1
+                lapse = axis.first_period + last_up_to(lapses, pace, instant) + 1
                 since = now if lapse > now else np.inf
         if axis.to_last_event:
             end[user] = now + periodic
         else:
             end[user] = axis.first_period + len(starts) - 1 if periodic else axis.as_of
+        since = signup if written < 0 and since == np.inf and lapse == np.inf else since
         size, written = _append(position, state, size, written, since, standing, since < np.inf)
         size, written = _append(position, state, size, written, lapse, inactive, lapse < end[user])
         bounds[user + 1] = size
@@ -104,7 +110,7 @@ def trace_paths(
 
 
 @inline_kernel
-def _last_up_to(edges: Floats, pace: float, instant: float) -> int:
+def last_up_to(edges: Floats, pace: float, instant: float) -> int:
     """The index of the last edge at or before `instant`, or -1. Edges are nearly evenly spaced."""
     index = min(max(int((instant - edges[0]) * pace), 0), len(edges) - 1)
     while index + 1 < len(edges) and edges[np.uint64(index + 1)] <= instant:

@@ -21,9 +21,11 @@ from sojourn.storage.history import FEATURE
 
 @dataclass(frozen=True, eq=False)
 class Users:
-    """One partition. `start`, `since` and `end` are positions in the window."""
+    """One partition. `born`, `start`, `since` and `end` are positions in the window."""
 
     user_id: pa.Array
+    born: Floats
+    """Signup, if that is known and earlier than `start`."""
     start: Floats
     since: Floats
     """When the current state began."""
@@ -111,6 +113,7 @@ def _to_batch(users: Users) -> pa.RecordBatch:
     return pa.record_batch(
         {
             "user_id": users.user_id,
+            "born": users.born,
             "start": users.start,
             "since": users.since,
             "end": users.end,
@@ -145,8 +148,8 @@ def _read_users(folder: str, bucket: int, index: int) -> Users:
             if name.startswith(FEATURE)
         },
     )
-    start, since, end = (batch[name].to_numpy() for name in ("start", "since", "end"))
-    return Users(batch["user_id"], start, since, end, statistics)
+    born, start, since, end = (batch[it].to_numpy() for it in ("born", "start", "since", "end"))
+    return Users(batch["user_id"], born, start, since, end, statistics)
 
 
 def _read_statistics(folder: str, bucket: int, index: int) -> Statistics:

@@ -2,125 +2,157 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from sojourn.core.arrays import Ints
-from sojourn.core.cohorts import CohortGrid
-from sojourn.core.config import Job
-from sojourn.core.rules import Rules
+from sojourn.core.arrays import Floats, Ints
+from sojourn.core.config import AMOUNT, END, EVENT_ID
+from sojourn.core.rules import IGNORED
+from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
-from sojourn.core.survey import Survey
-from sojourn.core.time import When
-from sojourn.core.window import Window
-from sojourn.kernels.paths import (
-    Axis,
-    Machine,
-    Paths,
-    count_cohorts,
-    count_moves,
-    last_known,
-    trace_paths,
-)
+from sojourn.core.time import DAY
+from sojourn.kernels.paths import Machine, Paths, count_cohorts, count_moves, trace_paths
+from sojourn.kernels.sequences import expand_paths, place_events
+from sojourn.kernels.spells import resolve_spells, settle_ends
 from sojourn.storage.history import Histories
 from sojourn.storage.summary import Users
+from sojourn.transforms.profiles import join_profiles, last_features
+from sojourn.transforms.recipe import Recipe
 
 _PARTITION_CELLS = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
-    """All that a bucket must know of the job and of the rest of the log."""
+class Derived:
+    """One bucket, with each user's path."""
 
-    window: Window
-    rules: Rules
-    grid: CohortGrid
-    axis: Axis
+    recipe: Recipe
+    histories: Histories
+    paths: Paths
+    born: Floats
+    """The position of each user's signup; infinite if unknown."""
+    features: Mapping[str, pa.Array]
+    rows: Ints
+    """For each table, as `trace_paths` counts them."""
 
     @classmethod
-    def of(cls, job: Job, survey: Survey, as_of: When | None) -> Self:
-        window = Window.of(job, survey, as_of)
-        rules = Rules.of(job, survey.labels, window.as_of)
-        clock, timeout = window.clock, job.timeout
-        if timeout and not clock.continuous:
-            lapses = clock.starts(window.periods + 1, earlier_by=timeout)
-        else:
-            lapses = window.starts
-        axis = Axis(
-            window.first,
-            window.as_of,
-            float(window.periods[0]) if len(window.periods) else 0.0,
-            window.starts,
-            lapses,
-            float(round((timeout or 0) * clock.unit) if clock.timezone else timeout or 0),
-            job.input.follow_up == "last_event",
+    def of(cls, tables: Mapping[str, Histories], recipe: Recipe) -> Self:
+        histories, window, rules = tables["input"], recipe.window, recipe.rules
+        features: dict[str, pa.Array] = {}
+        signup, other_rows = np.full(len(histories.key), np.inf), []
+        if "users" in tables:
+            histories, features, signup, rows = join_profiles(
+                histories, tables["users"], window.as_of
+            )
+            other_rows.append(rows)
+        features = last_features(histories, window.first, window.as_of) | features
+        born = window.positions(signup)
+
+        events, action = (histories.offsets, histories.time, histories.value), rules.action
+        if recipe.job.input.end:
+            bridge = DAY if window.clock.timezone and not window.clock.continuous else 0.0
+            offsets, start, value = events
+            ends = _ends(histories, recipe)
+            events = resolve_spells(offsets, start, ends, value, action, len(action), bridge)
+            action = np.append(action, np.int32(rules.inactive))
+        # A state column says nothing of the time before a user's first row.
+        waits = bool(recipe.job.input.end or not recipe.job.input.state)
+        machine = Machine(action, rules.active, rules.inactive, rules.times_out, waits)
+        paths, rows = trace_paths(*events, born, recipe.axis, machine)
+        if recipe.job.input.end:
+            inside = (histories.time >= window.first) & (histories.time < window.as_of)
+            rows = np.array([inside.sum(), 0, 0])
+        return cls(recipe, histories, paths, born, features, np.stack([rows, *other_rows]))
+
+    @cached_property
+    def seen(self) -> Ints:
+        """The users who have a path."""
+        return np.flatnonzero(np.diff(self.paths.offsets))
+
+    def partitions(self, sequences: bool = False) -> Iterator[Users]:
+        """Users in groups whose dense counts, and sequences if asked for, stay small."""
+        clock, paths, states = self.recipe.window.clock, self.paths, len(self.recipe.rules.states)
+        sequences = sequences and not clock.continuous
+        start = paths.position[paths.offsets[self.seen]]
+        cells = (
+            states * states + 8 + len(self.features) + sequences * (paths.end[self.seen] - start)
         )
-        return cls(window, rules, CohortGrid.of(window, len(rules.states)), axis)
+        cuts = np.flatnonzero(np.diff(np.cumsum(cells) // _PARTITION_CELLS)) + 1
+        for users in np.split(self.seen, cuts) if len(start) else ():
+            first, last = paths.position[paths.offsets[users]], paths.offsets[users + 1] - 1
+            born, unit = (
+                np.minimum(self.born[users], first),
+                clock.unit if clock.continuous else 1.0,
+            )
+            statistics = Statistics(
+                *count_moves(paths, users, states, not clock.continuous, unit),
+                paths.state[last],
+                self.histories.key[users],
+                {
+                    name: values.take(users).to_numpy(zero_copy_only=False)
+                    for name, values in self.features.items()
+                },
+                self._sequences(users, first.astype(np.int64), born) if sequences else None,
+            )
+            user_id = self.histories.user_id.take(users)
+            yield Users(user_id, born, first, paths.position[last], paths.end[users], statistics)
+
+    def cohort_changes(self) -> Ints:
+        """The table of `count_cohorts`, which can be summed over buckets."""
+        grid, paths, states = self.recipe.grid, self.paths, len(self.recipe.rules.states)
+        table = np.zeros((2, len(grid.names), grid.ages + 1, states), np.int32)
+        cohort = grid.cohort_of(paths.position[paths.offsets[self.seen]], self.born[self.seen])
+        count_cohorts(paths, self.seen, cohort, grid.step, self.recipe.axis.to_last_event, table)
+        return table
+
+    def _sequences(self, users: Ints, first: Ints, born: Floats) -> Sequences:
+        histories, recipe = self.histories, self.recipe
+        bounds = np.append(0, np.cumsum(self.paths.end[users].astype(np.int64) - first))
+        own = slice(histories.offsets[users[0]], histories.offsets[users[-1] + 1])
+        counted = (recipe.rules.action != IGNORED).take(histories.value[own])
+        places = users, first, bounds, recipe.axis, recipe.midnights
+        days, entry = place_events(histories.offsets, histories.time, counted, *places)
+        amounts = None
+        if AMOUNT in histories.features:
+            amounts = self._amounts(own, entry, bounds).astype(np.float32)
+        states = expand_paths(self.paths, users, bounds)
+        clock = recipe.window.clock
+        return Sequences(clock, first, born.astype(np.int64), bounds, states, days, amounts)
+
+    def _amounts(self, own: slice, entry: Ints, bounds: Ints) -> Floats:
+        """A row's amount falls in its period or, as a price per period, in all that it covers."""
+        histories, window = self.histories, self.recipe.window
+        amount = histories.features[AMOUNT][own].fill_null(0).to_numpy()
+        rows = np.flatnonzero(entry >= 0)
+        user = bounds.searchsorted(entry[rows], side="right") - 1
+        if EVENT_ID in histories.features:
+            ids = histories.features[EVENT_ID][own].take(rows).dictionary_encode().indices
+            ids = np.where(ids.is_valid(), ids.fill_null(0), -1 - rows)
+            order = np.lexsort((amount[rows], entry[rows], ids, user))
+            new = np.append(True, (np.diff(ids[order]) != 0) | (np.diff(user[order]) != 0))
+            rows, user = rows[order[new[: len(order)]]], user[order[new[: len(order)]]]
+        amounts = np.bincount(entry[rows], amount[rows], bounds[-1] + 1)
+        if self.recipe.job.input.amount_per == "period":
+            start, end = histories.time[own][rows], _ends(histories, self.recipe)[own][rows]
+            covered = np.minimum(window.positions(end), window.end) - window.positions(start)
+            stop = np.minimum(entry[rows] + covered.astype(np.int64), bounds[user + 1])
+            amounts = np.cumsum(amounts - np.bincount(stop, amount[rows], len(amounts))).round(6)
+        return amounts[:-1]
 
 
-def trace(histories: Histories, recipe: Recipe) -> tuple[Paths, Ints]:
-    rules = recipe.rules
-    machine = Machine(rules.action, rules.active, rules.inactive, rules.times_out)
-    return trace_paths(histories.offsets, histories.time, histories.value, recipe.axis, machine)
-
-
-def last_features(histories: Histories, first: float, as_of: float) -> dict[str, pa.Array]:
-    """Each user's last value of each feature before `as_of`."""
-    features = {}
-    for name, values in histories.features.items():
-        rank = values
-        if values.type == pa.string():
-            encoded = values.dictionary_encode()
-            rank = pc.rank(encoded.dictionary).cast(pa.float64()).take(encoded.indices)
-        rank = rank.to_numpy(zero_copy_only=False, writable=True)
-        rows = last_known(histories.offsets, histories.time, rank, first, as_of)
-        features[name] = values.take(pa.array(rows, mask=rows < 0))
-    return features
-
-
-def join_profiles(
-    histories: Histories, profiles: Histories, as_of: float
-) -> tuple[dict[str, pa.Array], Ints]:
-    """Features of the users table for each user of the log, and its rows as `trace` counts them."""
-    match = pc.index_in(histories.user_id, value_set=profiles.user_id)
-    features = last_features(profiles, -np.inf, as_of)
-    matched = np.zeros(len(profiles.key), np.bool_)
-    matched[match.drop_null().to_numpy()] = True
-    known = profiles.time < as_of
-    unmatched = known & ~np.repeat(matched, np.diff(profiles.offsets))
-    rows = np.array([known.sum(), unmatched.sum(), 0])
-    return {name: values.take(match) for name, values in features.items()}, rows
-
-
-def partition_users(
-    histories: Histories, paths: Paths, features: Mapping[str, pa.Array], recipe: Recipe
-) -> Iterator[Users]:
-    """The users who have a path, in groups whose dense counts stay small."""
-    clock, states = recipe.window.clock, len(recipe.rules.states)
-    seen = np.flatnonzero(np.diff(paths.offsets))
-    size = _PARTITION_CELLS // (states * states + 8 + len(features))
-    for begin in range(0, len(seen), size):
-        users = seen[begin : begin + size]
-        first, last = paths.offsets[users], paths.offsets[users + 1] - 1
-        unit = clock.unit if clock.continuous else 1.0
-        statistics = Statistics(
-            *count_moves(paths, users, states, not clock.continuous, unit),
-            paths.state[last],
-            histories.key[users],
-            {name: it.take(users).to_numpy(zero_copy_only=False) for name, it in features.items()},
-        )
-        user_id = histories.user_id.take(users)
-        start, since = paths.position[first], paths.position[last]
-        yield Users(user_id, start, since, paths.end[users], statistics)
-
-
-def cohort_changes(paths: Paths, recipe: Recipe) -> Ints:
-    """The table of `count_cohorts`, which can be summed over buckets."""
-    grid, users = recipe.grid, np.flatnonzero(np.diff(paths.offsets))
-    table = np.zeros((2, len(grid.names), grid.ages + 1, len(recipe.rules.states)), np.int32)
-    cohort = grid.cohort_of(paths.position[paths.offsets[users]])
-    count_cohorts(paths, users, cohort, grid.step, recipe.axis.to_last_event, table)
-    return table
+def _ends(histories: Histories, recipe: Recipe) -> Floats:
+    """Of each spell, as known before `as_of`: infinite if it is still open."""
+    window, end = recipe.window, histories.features[END].to_numpy().copy()
+    clock = window.clock
+    if clock.timezone and not clock.continuous:
+        # An end on a period's last day, or in its last seconds, means "to the end of the period".
+        following = window.starts[1:].searchsorted(end).clip(max=len(window.starts) - 2) + 1
+        boundary = window.starts[following]
+        last_day = recipe.midnights[recipe.midnights.searchsorted(boundary) - 1]
+        whole = (end == last_day) & (clock.period != "day") | (boundary - end <= 2e6)
+        end = np.where(whole, np.maximum(boundary, end), end)
+    end[end >= window.as_of] = np.inf
+    return settle_ends(histories.offsets, histories.time, end, histories.value)

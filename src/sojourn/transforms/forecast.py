@@ -93,7 +93,10 @@ class Scoring:
                 probability = posterior.distribution(horizons, seed=seed, tolerance=tolerance)
                 expected.totals[:] += probability.sum(axis=0)
                 if continued:
-                    cohort, age = self.grid.cohort_of(users.start), users.end - users.start
+                    cohort, age = (
+                        self.grid.cohort_of(users.start, users.born),
+                        users.end - users.start,
+                    )
                     add_to_cohorts(probability, cohort, age.astype(np.int64), expected.cohorts)
                 yield users_table(
                     self.job, self.summary.window.clock, users, posterior, probability
@@ -151,7 +154,7 @@ class Scoring:
         cohort, age = cell = np.nonzero(observed + forecast)
         return pa.table(
             {
-                "cohort": grid.names[cohort],
+                "cohort": pa.array(grid.names[cohort], from_pandas=True),
                 "age": age * (grid.step / clock.unit) if clock.continuous else age,
                 "users": observed[cohort, 0],
                 "observed": observed[cell],

@@ -10,17 +10,12 @@ from sojourn.core import progress
 from sojourn.core.arrays import Ints
 from sojourn.core.config import Job
 from sojourn.core.time import Clock, When
+from sojourn.core.window import Window
 from sojourn.storage.history import write_catalog, write_histories
 from sojourn.storage.summary import Rows, Summary, Users, write_summary, write_users
 from sojourn.transforms.compact import Shuffled
-from sojourn.transforms.derive import (
-    Recipe,
-    cohort_changes,
-    join_profiles,
-    last_features,
-    partition_users,
-    trace,
-)
+from sojourn.transforms.derive import Derived
+from sojourn.transforms.recipe import Recipe
 from sojourn.transforms.refusals import refuse_empty, refuse_move
 from sojourn.transforms.rejects import write_rejects
 from sojourn.transforms.spill import Spill, check_labels
@@ -61,11 +56,14 @@ class Reduction:
         tables = {}
         for name, (table, features) in job.tables.items():
             own = [spill for spill in spills if spill.table == name]
-            tables[name] = Shuffled.of(name, own, features, buckets, Clock.of(job))
+            tables[name] = Shuffled.of(
+                name, own, [*features, *table.payload], buckets, Clock.of(job)
+            )
             if not tables[name].segments:
                 refuse_empty(name, tables[name].pieces)
             check_labels(len(tables[name].catalog.labels), table)
-        recipe = Recipe.of(job, tables["input"].catalog.survey, as_of)
+        survey = tables["input"].catalog.survey
+        recipe = Recipe.of(job, survey.labels, Window.of(job, survey, as_of))
         progress.begin("Sessionizing", buckets)
         return cls(folder, buckets, recipe, tables)
 
@@ -76,27 +74,22 @@ class Reduction:
         }
         for name, histories in compacted.items():
             write_histories(self.folder, name, bucket, histories, window.clock)
-        histories = compacted["input"]
-        paths, rows = trace(histories, self.recipe)
-        features = last_features(histories, window.first, window.as_of)
-        if "users" in compacted:
-            profiles, users_rows = join_profiles(histories, compacted["users"], window.as_of)
-            features, rows = features | profiles, np.stack([rows, users_rows])
+        derived = Derived.of(compacted, self.recipe)
         states = len(rules.states)
         counts, by_state = np.zeros((states, states), np.int64), np.zeros(states, np.int64)
 
         def tallied() -> Iterator[Users]:
-            for users in partition_users(histories, paths, features, self.recipe):
+            for users in derived.partitions():
                 counts[:] += users.statistics.counts.sum(axis=0)
                 by_state[:] += np.bincount(users.statistics.state, minlength=states)
                 yield users
 
         partitions = write_users(self.folder, bucket, tallied(), states)
         if rules.permitted is not None and counts[~rules.permitted].any():
-            refuse_move(histories, paths, self.recipe, self.tables["input"])
+            refuse_move(derived.histories, derived.paths, self.recipe, self.tables["input"])
         progress.advance(1)
-        cohorts = cohort_changes(paths, self.recipe)
-        return Tally(np.atleast_2d(rows), counts, by_state, cohorts, {bucket: partitions})
+        cohorts = derived.cohort_changes()
+        return Tally(derived.rows, counts, by_state, cohorts, {bucket: partitions})
 
     def release(self, bucket: int) -> None:
         for table in self.tables.values():
@@ -126,11 +119,12 @@ class Reduction:
         blank = sum(piece.blank for piece in pieces)
         read = sum(piece.length for piece in pieces) - blank
         inside, ignored, ties = tally.rows[part].tolist()
+        filtered = sum(piece.filtered for piece in pieces)
         return Rows(
             read=read,
             used=inside - ignored,
-            ignored=ignored,
-            after_as_of=read - inside - sum(rejected.values()),
+            ignored=ignored + filtered,
+            after_as_of=read - filtered - inside - sum(rejected.values()),
             rejected=rejected,
             blank=blank,
             ties=ties,

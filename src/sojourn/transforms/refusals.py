@@ -10,7 +10,7 @@ from sojourn.core.errors import DataError
 from sojourn.kernels.paths import Paths
 from sojourn.storage.history import Histories
 from sojourn.transforms.compact import Shuffled
-from sojourn.transforms.derive import Recipe
+from sojourn.transforms.recipe import Recipe
 from sojourn.transforms.rejects import Piece, rejected_rows, reread
 
 
@@ -25,7 +25,7 @@ def refuse_move(histories: Histories, paths: Paths, recipe: Recipe, shuffle: Shu
     at, clock = paths.position[spell], window.clock
     limit = clock.after(at) if clock.continuous else clock.start(int(at) + 1)
     own = slice(histories.offsets[user], histories.offsets[user + 1])
-    event = own.start + np.searchsorted(histories.time[own], limit) - 1
+    event = own.start + max(np.searchsorted(histories.time[own], limit) - 1, 0)
     name, place = histories.user_id[user].as_py(), shuffle.catalog.sources[histories.source[event]]
     splits = [piece.split for piece in shuffle.pieces if piece.split.file == place]
     for events, row, file in reread(shuffle.pieces, splits):
@@ -51,4 +51,6 @@ def refuse_empty(table: str, pieces: Sequence[Piece]) -> NoReturn:
             f"Every row was rejected. The first is {first['file']}, row {first['row']}: "
             f"{first['reason']} ({first['value']!r}). {cure}."
         )
+    if any(piece.filtered for piece in pieces):
+        raise DataError(f"No row passes [{table}].where. Check its values.")
     raise DataError(f"There are no rows in [{table}].path. Check it.")

@@ -36,6 +36,7 @@ class Piece:
     """The rows before it: in its split, or after `number_pieces` in its file."""
     length: int
     blank: int
+    filtered: int
     first: float
     last: float
     rejects: str | None
@@ -47,7 +48,7 @@ def keep_rejects(events: Events, split: Split, offset: int, folder: str) -> Piec
         location = files.join(folder, "spill", f"{uuid.uuid4().hex}.rejects.arrow")
         write_batches(location, events.rejects.combine_chunks().to_batches())
     first, last = events.time.min(initial=np.inf), events.time.max(initial=-np.inf)
-    return Piece(split, offset, events.length, events.blank, first, last, location)
+    return Piece(split, offset, events.length, events.blank, events.filtered, first, last, location)
 
 
 def number_pieces(pieces: Iterable[Piece]) -> list[Piece]:

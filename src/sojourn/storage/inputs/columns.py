@@ -9,7 +9,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sojourn.core.config import Table
+from sojourn.core.config import AMOUNT, END, Table
 from sojourn.core.errors import ConfigError, DataError
 from sojourn.storage.inputs.buffers import whole
 
@@ -25,7 +25,10 @@ _SHOWN = 40
 def wanted_columns(source: Table, features: Sequence[str]) -> Wanted:
     keys = {"user": source.user, "time": source.time, "state": source.state, "event": source.event}
     named = {name: f"[{source.section}].{key}" for key, name in keys.items() if name}
-    return dict.fromkeys(features, "features") | named
+    roles = {END: "end" if source.section == "input" else "signup", AMOUNT: "amount"}
+    for role, name in source.payload.items():
+        named[name] = f"[{source.section}].{roles.get(role, 'event_id')}"
+    return dict.fromkeys(features, "features") | dict.fromkeys(source.where, "where") | named
 
 
 @lru_cache(maxsize=4096)

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.arrays import Bools, Floats, Ints
-from sojourn.core.config import Table
-from sojourn.storage.inputs import values
+from sojourn.core.config import AMOUNT, END, EVENT_ID, Table
+from sojourn.storage.inputs import payload, values
 from sojourn.storage.inputs.buffers import flags, texts, wrap
 from sojourn.storage.inputs.clock import EARLIEST, LATEST
 from sojourn.storage.inputs.rows import VALUE_LENGTH, Rows, rejects_table
@@ -18,7 +18,7 @@ from sojourn.storage.inputs.times import Convention, read_times
 
 @dataclass(frozen=True)
 class Events:
-    """Consecutive rows of a file, of which `length == len(time) + blank + len(rejects)`."""
+    """Consecutive rows of a file, of which each is an event, blank, filtered or rejected."""
 
     user: pa.Array
     """Int64 or text, with no nulls."""
@@ -27,12 +27,14 @@ class Events:
     label: pa.DictionaryArray | None
     """Text, with no nulls. Each entry of the dictionary is distinct, and is used."""
     features: dict[str, pa.Array]
-    """Float64 or text, with nulls."""
+    """Float64 or text, with nulls. The table's payload is here too."""
     row: Ints
     """Each event's position among the rows covered, from 0."""
     length: int
     blank: int
     """How many rows were empty, titles or the header."""
+    filtered: int
+    """How many did not pass `where`."""
     rejects: pa.Table
     """`row`, `reason` and the offending `value`, in the order of rows."""
 
@@ -56,6 +58,9 @@ def clean(rows: Rows, source: Table, features: Sequence[str], convention: Conven
             value = pc.utf8_slice_codeunits(_spell(shown, faulty), 0, VALUE_LENGTH)
         rejects.append(rejects_table(row[faulty], reason, value))
 
+    for name, wanted in source.where.items():
+        keep &= payload.passes(columns[name], wanted)
+    filtered = len(keep) - int(keep.sum()) if source.where else 0
     reject("no user", _nulls(user))
     reject("rounded user id", values.is_rounded(ids, user), user)
     time: Floats = np.full(0 if source.time else len(row), -np.inf)
@@ -69,6 +74,20 @@ def clean(rows: Rows, source: Table, features: Sequence[str], convention: Conven
             reject("no time", missing)
             reject("unreadable time", unread, times)
             reject("implausible time", (time <= earliest) | (time >= latest), times)
+    if name := source.payload.get(END):
+        ends = values.plain(columns[name])
+        end = payload.read_ends(ends, source, convention)
+        role = "end" if source.section == "input" else "signup"
+        reject(f"unreadable {role}", np.isnan(end), ends)
+        reject("ends before it starts", end < time if role == "end" else None, ends)
+        extras[END] = wrap(end)
+    if name := source.payload.get(AMOUNT):
+        amounts = values.plain(columns[name])
+        amount = payload.read_amounts(amounts, source, convention)
+        reject("unreadable amount", np.isnan(amount), amounts)
+        extras[AMOUNT] = wrap(amount)
+    if name := source.payload.get(EVENT_ID):
+        extras[EVENT_ID] = values.as_text(columns[name])
     if label is not None:
         reject("no state" if source.state else "no event", _nulls(label))
 
@@ -80,7 +99,7 @@ def clean(rows: Rows, source: Table, features: Sequence[str], convention: Conven
         extras = {name: column.filter(mask) for name, column in extras.items()}
     label = None if label is None else values.without_unused(label)
     rejected = pa.concat_tables(rejects).sort_by("row") if rejects[1:] else rejects[0]
-    return Events(user, time, label, extras, row, rows.length, blank, rejected)
+    return Events(user, time, label, extras, row, rows.length, blank, filtered, rejected)
 
 
 def _nulls(column: pa.Array) -> Bools | None:

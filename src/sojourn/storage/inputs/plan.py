@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from sojourn.core.config import Table
+from sojourn.core.config import AMOUNT, Table
 from sojourn.core.errors import ConfigError
 from sojourn.storage.inputs.buffers import texts
 from sojourn.storage.inputs.columns import Wanted, fold, wanted_columns
@@ -13,6 +13,7 @@ from sojourn.storage.inputs.conventions import check_readable, decide
 from sojourn.storage.inputs.events import Events, clean
 from sojourn.storage.inputs.formats import survey
 from sojourn.storage.inputs.listing import InputFile, find_duplicates, list_files, partitions
+from sojourn.storage.inputs.payload import decimal_mark
 from sojourn.storage.inputs.rows import Extent, Layout, Rows, Survey, blaming, gather
 from sojourn.storage.inputs.times import Convention
 
@@ -85,8 +86,11 @@ def plan_input(source: Table, features: Sequence[str] = (), output: str | None =
     times += [known[source.dated] for known in constants.values() if source.dated in known]
     sample = texts(times)
     commas_likely = any(seen.commas_likely for seen in surveys.values())
-    convention = decide(sample, _times(splits), source, commas_likely)
-    check_readable(sample, _times(splits), source, convention)
+    convention = decide(sample, _column(splits, source.dated), source, commas_likely)
+    check_readable(sample, _column(splits, source.dated), source, convention)
+    if amount := source.payload.get(AMOUNT):
+        mark = decimal_mark(_column(splits, amount), source, commas_likely)
+        convention = replace(convention, decimal_mark=mark)
     decided = tuple(replace(split, convention=convention) for split in splits)
     return Plan(tuple(files), duplicates, skipped, decided)
 
@@ -112,7 +116,7 @@ def _rows(split: Split) -> Iterator[Rows]:
         yield replace(rows, columns={**rows.columns, **constants})
 
 
-def _times(splits: Sequence[Split]) -> Iterator[pa.Array]:
+def _column(splits: Sequence[Split], name: str) -> Iterator[pa.Array]:
     for split in splits:
         with blaming(split.file):
-            yield from (rows.columns[split.source.dated] for rows in _rows(split))
+            yield from (rows.columns[name] for rows in _rows(split))

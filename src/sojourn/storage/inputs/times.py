@@ -38,6 +38,8 @@ class Convention:
     """An order of day and month or, on a numeric axis, a decimal mark."""
     years: bool = False
     """Whether a number like 1995 is a year."""
+    decimal_mark: str | None = None
+    """Of amounts."""
 
 
 def is_calendar(kind: pa.DataType) -> bool:

@@ -1,0 +1,75 @@
+"""Each user's past, period by period."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from sojourn.core.arrays import Array, Floats, Ints
+from sojourn.core.time import Clock
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences:
+    """User u has the entries from `offsets[u]` up to `offsets[u + 1]`: one a period, at least one."""
+
+    clock: Clock
+    first: Ints
+    """(users,) int64: the period of the first entry, as `clock` numbers them."""
+    born: Ints
+    """(users,) int64: the period of signup, which is `first` or earlier."""
+    offsets: Ints
+    """(users + 1,) int64."""
+    states: Ints
+    """(entries,) uint8."""
+    days: Ints
+    """(entries,) uint8: distinct days with an event; on a numeric axis, distinct times."""
+    amounts: Floats | None = None
+    """(entries,) float32, if the job has an amount."""
+
+    @property
+    def end(self) -> Ints:
+        """(users,) the period after the last entry, which is that of horizon 1."""
+        return self.first + np.diff(self.offsets)
+
+    @property
+    def user(self) -> Ints:
+        """(entries,) whose each is."""
+        return np.repeat(np.arange(len(self.first)), np.diff(self.offsets))
+
+    @property
+    def period(self) -> Ints:
+        """(entries,)"""
+        return _ranges(self.first, np.diff(self.offsets))
+
+    def __getitem__(self, users: Array | slice) -> Self:
+        return self.shortened(users, np.diff(self.offsets)[users])
+
+    def shortened(self, users: Array | slice, lengths: Ints) -> Self:
+        """The first entries of some users."""
+        kept = _ranges(self.offsets[:-1][users], lengths)
+        return replace(
+            self,
+            first=self.first[users],
+            born=self.born[users],
+            offsets=np.append(0, np.cumsum(lengths)),
+            states=self.states[kept],
+            days=self.days[kept],
+            amounts=None if self.amounts is None else self.amounts[kept],
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        columns = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name, values in vars(parts[0]).items()
+            if isinstance(values, np.ndarray)
+        }
+        lengths = np.concatenate([np.diff(part.offsets) for part in parts])
+        return replace(parts[0], **columns | {"offsets": np.append(0, np.cumsum(lengths))})  # type: ignore[arg-type]
+
+
+def _ranges(starts: Ints, lengths: Ints) -> Ints:
+    """The ranges from each start, end to end."""
+    return np.repeat(starts + lengths - np.cumsum(lengths), lengths) + np.arange(lengths.sum())

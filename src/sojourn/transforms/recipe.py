@@ -1,0 +1,53 @@
+"""All that a bucket must know of the job and of the rest of the log."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from sojourn.core.arrays import Floats
+from sojourn.core.cohorts import CohortGrid
+from sojourn.core.config import Job
+from sojourn.core.rules import Rules
+from sojourn.core.time import Clock
+from sojourn.core.window import Window
+from sojourn.kernels.paths import Axis
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    job: Job
+    window: Window
+    rules: Rules
+    grid: CohortGrid
+    axis: Axis
+
+    @classmethod
+    def of(cls, job: Job, labels: Mapping[str, float], window: Window) -> Self:
+        rules = Rules.of(job, labels, window.as_of)
+        clock, timeout = window.clock, job.timeout
+        if timeout and not clock.continuous:
+            lapses = clock.starts(window.periods + 1, earlier_by=timeout)
+        else:
+            lapses = window.starts
+        axis = Axis(
+            window.first,
+            window.as_of,
+            float(window.periods[0]) if len(window.periods) else 0.0,
+            window.starts,
+            lapses,
+            float(round((timeout or 0) * clock.unit) if clock.timezone else timeout or 0),
+            job.input.follow_up == "last_event",
+        )
+        return cls(job, window, rules, CohortGrid.of(window, len(rules.states)), axis)
+
+    @cached_property
+    def midnights(self) -> Floats:
+        """Of every day in the window; none on a numeric axis."""
+        if not self.window.clock.timezone:
+            return np.empty(0)
+        days = Clock("day", self.window.clock.timezone)
+        first, last = days.period_of(self.window.first), days.period_of(self.window.as_of)
+        return days.starts(np.arange(first, last + 2))

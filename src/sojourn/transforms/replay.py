@@ -1,0 +1,49 @@
+"""Users as they stood at any date, derived again from the stored history."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sojourn.core.config import Job
+from sojourn.core.statistics import Statistics
+from sojourn.core.window import Window
+from sojourn.storage.history import read_catalog, read_histories
+from sojourn.storage.summary import Users
+from sojourn.transforms.derive import Derived
+from sojourn.transforms.recipe import Recipe
+
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    """Small and picklable. In discrete time, its users come with their sequences."""
+
+    folder: str
+    buckets: int
+    recipe: Recipe
+
+    @classmethod
+    def of(cls, folder: str, job: Job, window: Window) -> Self:
+        catalog = read_catalog(folder)
+        return cls(folder, catalog.buckets, Recipe.of(job, catalog.labels, window))
+
+    def users(self, bucket: int) -> Iterator[Users]:
+        clock = self.recipe.window.clock
+        tables = {
+            it: read_histories(self.folder, it, bucket, clock) for it in self.recipe.job.tables
+        }
+        return Derived.of(tables, self.recipe).partitions(sequences=True)
+
+    def sample(self, users: int, periods: int) -> Statistics:
+        """The users with the lowest keys, up to that many, or that many periods between them."""
+        parts: list[Statistics] = []
+        for bucket in range(self.buckets):
+            for partition in self.users(bucket):
+                lengths = np.cumsum(partition.statistics.exposure.sum(axis=1) + 1)
+                count = min(users, int(lengths.searchsorted(periods)) + 1, len(lengths))
+                parts.append(partition.statistics[:count])
+                users, periods = users - count, periods - lengths[count - 1]
+                if users <= 0 or periods <= 0:
+                    return Statistics.concatenate(parts)
+        return Statistics.concatenate(parts)
