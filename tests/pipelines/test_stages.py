@@ -47,7 +47,7 @@ def test_a_raw_log_gives_free_paid_and_inactive(job):
         *("model.json", "manifest.json", "report.html", "users", "totals", "cohorts", "rejects")
     }
     sums = users.to_pandas().groupby("horizon")[["p_free", "p_inactive", "p_paid"]].sum()
-    np.testing.assert_allclose(run.table("totals")["expected"], sums.to_numpy().ravel())
+    np.testing.assert_allclose(run.table("totals")["existing"], sums.to_numpy().ravel())
 
 
 def test_stages_run_apart_equal_one_run_and_only_publish_moves_latest(job):

@@ -26,11 +26,13 @@ CalendarPeriod = Literal["day", "week", "month", "quarter", "year"]
 Name = Annotated[str, Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Span = Positive | str
+Count = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Cell = str | bool | int
 
 # Columns that travel with features, under names that no file's column has.
 END, AMOUNT, EVENT_ID = PAYLOAD = "\tend", "\tamount", "\tid"
 
+PERIODS_PER_YEAR = {"day": 365.25, "week": 365.25 / 7, "month": 12, "quarter": 4, "year": 1}
 _DAYS_PER_UNIT = {"s": 1 / 86400, "m": 1 / 1440, "h": 1 / 24, "d": 1.0, "w": 7.0}
 
 
@@ -178,6 +180,12 @@ class ForecastOptions(Section):
     time_in_state: bool = False
     rates: bool = False
     past: bool = True
+    signups: Count | tuple[Count, ...] | None = None
+    split: Name | None = None
+    lost: tuple[Name, ...] | None = None
+    value: dict[Name, Annotated[float, Field(allow_inf_nan=False)]] = {}
+    discount: Annotated[float, Field(ge=0, le=10)] = 0.1
+    lifetime: Annotated[int, Field(ge=1, le=MAX_HORIZON)] | None = None
 
 
 class Output(Section):
@@ -209,7 +217,8 @@ class Job(Section):
     def tables(self) -> dict[str, tuple[Table, tuple[str, ...]]]:
         """Each section that names files, and the features to read from them."""
         theirs = self.users.features if self.users else ()
-        ours = tuple(name for name in self.model.features if name not in theirs)
+        wanted = [*self.model.features, *filter(None, [self.forecast.split])]
+        ours = tuple(name for name in dict.fromkeys(wanted) if name not in theirs)
         return {"input": (self.input, ours)} | (
             {"users": (self.users, theirs)} if self.users else {}
         )
@@ -221,9 +230,23 @@ class Job(Section):
         return not (source.state or source.end or self.states.enter or self.timeout)
 
     @property
+    def is_calendar_forecast(self) -> bool:
+        """Whether everyone is forecast over the same periods, so that totals make a time series."""
+        return self.input.follow_up == "as_of" and not self.model.continuous
+
+    @property
+    def lifetime(self) -> int:
+        """The periods that lifetime value sums over; none if the job has no revenue."""
+        if self.model.continuous or not (self.forecast.value or self.input.amount):
+            return 0
+        year = PERIODS_PER_YEAR.get(str(self.model.period), 12)
+        return self.forecast.lifetime or round(3 * year)
+
+    @property
     def options(self) -> ModelOptions:
         """The model's options, with the features of every table."""
-        features = tuple(name for _, names in self.tables.values() for name in names)
+        theirs = self.users.features if self.users else ()
+        features = tuple(dict.fromkeys([*self.model.features, *theirs]))
         return self.model.model_copy(update={"features": features})
 
     @property
@@ -304,6 +327,17 @@ class Job(Section):
         if states.active == states.inactive:
             raise ValueError("[states].active and [states].inactive must differ")
         _ = self.user_horizons, self.timeout
+        if self.model.continuous and (self.forecast.value or source.amount):
+            raise ValueError(
+                "revenue needs periods. Change [model].period, or remove value and amount"
+            )
+        plan = self.forecast.signups
+        if plan is not None and not self.is_calendar_forecast:
+            raise ValueError('[forecast].signups needs periods, and follow_up = "as_of"')
+        if isinstance(plan, tuple) and len(plan) != len(self.horizons):
+            raise ValueError(
+                f"[forecast].signups must be one number, or {len(self.horizons)} of them"
+            )
         return self
 
 

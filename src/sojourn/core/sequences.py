@@ -12,7 +12,7 @@ from sojourn.core.time import Clock
 
 @dataclass(frozen=True, eq=False)
 class Sequences:
-    """User u has the entries from `offsets[u]` up to `offsets[u + 1]`: one a period, at least one."""
+    """User u has the entries from `offsets[u]` up to `offsets[u + 1]`, one a period."""
 
     clock: Clock
     first: Ints

@@ -34,7 +34,7 @@ class Machine(NamedTuple):
     inactive: int
     times_out: Bools
     waits: bool
-    """Whether a user is inactive from signup to their first event, and not only if they have none."""
+    """Whether a user is inactive from signup to a first event, and not only if there is none."""
 
 
 class Paths(NamedTuple):
@@ -178,15 +178,6 @@ def count_cohorts(
             table[0, group, np.uint32(age), np.uint32(state[spell])] += 1
             table[0, group, np.uint32(until), np.uint32(state[spell])] -= 1
         table[1, group, age, state[stop - 1]] += to_last_event or age < until
-
-
-@kernel
-def add_to_cohorts(probability: Floats, cohort: Ints, age: Ints, table: Floats) -> None:
-    """Add forecasts, (users, horizons, states), to `table` from each user's next `age` on."""
-    for user in range(len(age)):
-        for ahead in range(min(probability.shape[1], table.shape[1] - age[user])):
-            for state in range(probability.shape[2]):
-                table[cohort[user], age[user] + ahead, state] += probability[user, ahead, state]
 
 
 @kernel

@@ -28,12 +28,19 @@ def settle_ends(offsets: Ints, start: Floats, end: Floats, value: Ints) -> Float
 
 @kernel
 def resolve_spells(
-    offsets: Ints, start: Floats, end: Floats, value: Ints, rank: Ints, lapsed: int, bridge: float
+    offsets: Ints,
+    start: Floats,
+    end: Floats,
+    value: Ints,
+    rank: Ints,
+    lapsed: int,
+    bridge: float,
+    as_of: float,
 ) -> tuple[Ints, Floats, Ints]:
     """Offsets, times and values of the changes. Spells are in order of start.
 
     Of the spells in force the one that began last counts, and of those the highest in `rank`. With
-    none, the value is `lapsed`, unless another begins within `bridge`.
+    none, the value is `lapsed`, unless another begins within `bridge` and before `as_of`.
     """
     bounds = np.zeros(len(offsets), np.int64)
     time, changes = np.empty(2 * len(start)), np.empty(2 * len(start), np.uint16)
@@ -55,7 +62,7 @@ def resolve_spells(
                 depth, row = depth + 1, row + 1
             while depth and end[stack[depth - 1]] <= now:
                 depth -= 1
-            if depth or row == stop or start[row] > now + bridge:
+            if depth or row == stop or start[row] > now + bridge or start[row] >= as_of:
                 time[size], changes[size] = now, value[stack[depth - 1]] if depth else lapsed
                 size += 1
         bounds[user + 1] = size

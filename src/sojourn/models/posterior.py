@@ -120,6 +120,18 @@ class Posterior:
         span, begin = check_horizons(horizon, self.graph).item(), self._start(start)
         return simulate_paths(self.weights, self.segments, begin, span, self.key, seed)
 
+    def simulate(self, steps: int, seed: int) -> Ints:
+        """(users, steps): the same paths, period by period."""
+        paths = self.paths(steps, seed=seed)
+        entries = paths.user * (steps + 1) + paths.time.astype(np.int64)
+        states = np.repeat(
+            paths.state.astype(np.uint8), np.diff(entries, append=len(self) * (steps + 1))
+        )
+        return states.reshape(-1, steps + 1)[:, 1:]
+
+    def columns(self) -> dict[str, Array]:
+        return {"segment": self.weights.argmax(axis=1)} if len(self.segments) > 1 else {}
+
     def _start(self, start: ArrayLike | None) -> Floats:
         return check_start(self.state if start is None else start, len(self), self.graph)
 

@@ -24,8 +24,14 @@ STAGES: tuple[Stage, ...] = get_args(Stage)
 
 # The parts of the job that each stage is the first to depend on.
 _SETTINGS: dict[Stage, Any] = {
-    "summarize": {"input": True, "users": True, "states": True, "model": {"period", "features"}},
-    "fit": {"model": True},
+    "summarize": {
+        "input": True,
+        "users": True,
+        "states": True,
+        "model": {"period", "features"},
+        "forecast": {"split"},
+    },
+    "fit": {"model": True, "forecast": {"horizon", "past"}},
     "forecast": {"forecast": True},
     "publish": {"output": True},
 }

@@ -31,7 +31,7 @@ def _check_gates(run: Run) -> None:
     kept = f"Nothing was published; the forecast is in {run.folder}."
     if not files.read_json(files.join(run.folder, "model.json"))["converged"]:
         raise GateError(f'The fit did not converge. Try family = "markov". {kept}')
-    total = pc.sum(run.table("totals")["expected"]).as_py() / len(run.job.horizons)
+    total = pc.sum(run.table("totals")["existing"]).as_py() / len(run.job.horizons)
     if not math.isclose(total, run.manifest.users, rel_tol=1e-5):
         raise GateError(
             f"The forecast accounts for {total:,.2f} of {run.manifest.users:,} users. "

@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from sojourn.core.arrays import Array, Floats, Ints
-from sojourn.core.cohorts import CohortGrid
+from sojourn.core.arrays import Array, Floats
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
 from sojourn.core.window import Window
@@ -21,11 +20,9 @@ from sojourn.storage.history import FEATURE
 
 @dataclass(frozen=True, eq=False)
 class Users:
-    """One partition. `born`, `start`, `since` and `end` are positions in the window."""
+    """One partition. `start`, `since` and `end` are positions in the window."""
 
     user_id: pa.Array
-    born: Floats
-    """Signup, if that is known and earlier than `start`."""
     start: Floats
     since: Floats
     """When the current state began."""
@@ -68,10 +65,6 @@ class Summary(BaseModel, frozen=True):
     def graph(self) -> Graph:
         return Graph(self.states, np.array(self.allowed), self.window.clock.continuous)
 
-    @property
-    def grid(self) -> CohortGrid:
-        return CohortGrid.of(self.window, len(self.states))
-
     def read_users(self, buckets: Iterable[int] | None = None) -> Iterator[Users]:
         for bucket in range(len(self.partitions)) if buckets is None else buckets:
             for index in range(self.partitions[bucket]):
@@ -85,15 +78,8 @@ class Summary(BaseModel, frozen=True):
             for index in range(partitions)
         ]
 
-    def read_cohorts(self) -> Ints:
-        """(2, cohorts, ages, states): `present` and `settled`, as `observed_shares` takes them."""
-        table = read_batch(files.join(self.folder, "statistics", "cohorts.arrow"))["users"]
-        return table.to_numpy().reshape(2, -1, self.grid.ages, len(self.states))
 
-
-def write_summary(summary: Summary, cohorts: Ints) -> None:
-    batch = pa.record_batch({"users": cohorts.ravel()})
-    write_batches(files.join(summary.folder, "statistics", "cohorts.arrow"), [batch], "lz4")
+def write_summary(summary: Summary) -> None:
     files.write_text(files.join(summary.folder, "summary.json"), summary.model_dump_json())
 
 
@@ -113,7 +99,6 @@ def _to_batch(users: Users) -> pa.RecordBatch:
     return pa.record_batch(
         {
             "user_id": users.user_id,
-            "born": users.born,
             "start": users.start,
             "since": users.since,
             "end": users.end,
@@ -148,8 +133,8 @@ def _read_users(folder: str, bucket: int, index: int) -> Users:
             if name.startswith(FEATURE)
         },
     )
-    born, start, since, end = (batch[it].to_numpy() for it in ("born", "start", "since", "end"))
-    return Users(batch["user_id"], born, start, since, end, statistics)
+    start, since, end = (batch[it].to_numpy() for it in ("start", "since", "end"))
+    return Users(batch["user_id"], start, since, end, statistics)
 
 
 def _read_statistics(folder: str, bucket: int, index: int) -> Statistics:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -35,6 +34,8 @@ class Derived:
     born: Floats
     """The position of each user's signup; infinite if unknown."""
     features: Mapping[str, pa.Array]
+    seen: Ints
+    """The users to go on with: at first, all who have a path."""
     rows: Ints
     """For each table, as `trace_paths` counts them."""
 
@@ -56,7 +57,9 @@ class Derived:
             bridge = DAY if window.clock.timezone and not window.clock.continuous else 0.0
             offsets, start, value = events
             ends = _ends(histories, recipe)
-            events = resolve_spells(offsets, start, ends, value, action, len(action), bridge)
+            events = resolve_spells(
+                offsets, start, ends, value, action, len(action), bridge, window.as_of
+            )
             action = np.append(action, np.int32(rules.inactive))
         # A state column says nothing of the time before a user's first row.
         waits = bool(recipe.job.input.end or not recipe.job.input.state)
@@ -65,14 +68,10 @@ class Derived:
         if recipe.job.input.end:
             inside = (histories.time >= window.first) & (histories.time < window.as_of)
             rows = np.array([inside.sum(), 0, 0])
-        return cls(recipe, histories, paths, born, features, np.stack([rows, *other_rows]))
+        seen = np.flatnonzero(np.diff(paths.offsets))
+        return cls(recipe, histories, paths, born, features, seen, np.stack([rows, *other_rows]))
 
-    @cached_property
-    def seen(self) -> Ints:
-        """The users who have a path."""
-        return np.flatnonzero(np.diff(self.paths.offsets))
-
-    def partitions(self, sequences: bool = False) -> Iterator[Users]:
+    def partitions(self, sequences: bool = False, most: int = _PARTITION_CELLS) -> Iterator[Users]:
         """Users in groups whose dense counts, and sequences if asked for, stay small."""
         clock, paths, states = self.recipe.window.clock, self.paths, len(self.recipe.rules.states)
         sequences = sequences and not clock.continuous
@@ -80,6 +79,7 @@ class Derived:
         cells = (
             states * states + 8 + len(self.features) + sequences * (paths.end[self.seen] - start)
         )
+        cells = np.maximum(cells, _PARTITION_CELLS / most)
         cuts = np.flatnonzero(np.diff(np.cumsum(cells) // _PARTITION_CELLS)) + 1
         for users in np.split(self.seen, cuts) if len(start) else ():
             first, last = paths.position[paths.offsets[users]], paths.offsets[users + 1] - 1
@@ -98,7 +98,7 @@ class Derived:
                 self._sequences(users, first.astype(np.int64), born) if sequences else None,
             )
             user_id = self.histories.user_id.take(users)
-            yield Users(user_id, born, first, paths.position[last], paths.end[users], statistics)
+            yield Users(user_id, first, paths.position[last], paths.end[users], statistics)
 
     def cohort_changes(self) -> Ints:
         """The table of `count_cohorts`, which can be summed over buckets."""
@@ -134,7 +134,7 @@ class Derived:
             order = np.lexsort((amount[rows], entry[rows], ids, user))
             new = np.append(True, (np.diff(ids[order]) != 0) | (np.diff(user[order]) != 0))
             rows, user = rows[order[new[: len(order)]]], user[order[new[: len(order)]]]
-        amounts = np.bincount(entry[rows], amount[rows], bounds[-1] + 1)
+        amounts = np.bincount(entry[rows], amount[rows], bounds[-1] + 1) * 1.0
         if self.recipe.job.input.amount_per == "period":
             start, end = histories.time[own][rows], _ends(histories, self.recipe)[own][rows]
             covered = np.minimum(window.positions(end), window.end) - window.positions(start)

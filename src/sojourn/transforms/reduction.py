@@ -29,7 +29,6 @@ class Tally:
     """For each table, as `trace_paths` counts them."""
     counts: Ints
     users_by_state: Ints
-    cohorts: Ints
     partitions: dict[int, int]
 
     def __add__(self, other: Self) -> Self:
@@ -37,7 +36,6 @@ class Tally:
             self.rows + other.rows,
             self.counts + other.counts,
             self.users_by_state + other.users_by_state,
-            self.cohorts + other.cohorts,
             self.partitions | other.partitions,
         )
 
@@ -88,8 +86,7 @@ class Reduction:
         if rules.permitted is not None and counts[~rules.permitted].any():
             refuse_move(derived.histories, derived.paths, self.recipe, self.tables["input"])
         progress.advance(1)
-        cohorts = derived.cohort_changes()
-        return Tally(derived.rows, counts, by_state, cohorts, {bucket: partitions})
+        return Tally(derived.rows, counts, by_state, {bucket: partitions})
 
     def release(self, bucket: int) -> None:
         for table in self.tables.values():
@@ -109,8 +106,7 @@ class Reduction:
         )
         for table in self.tables.values():
             write_catalog(self.folder, table.catalog)
-        changes, settled = tally.cohorts[:, :, :-1]
-        write_summary(summary, np.stack([changes.cumsum(axis=1), settled]))
+        write_summary(summary)
         return summary
 
     def _account(self, table: str, part: int, tally: Tally) -> Rows:

@@ -28,12 +28,15 @@ class Replay:
         catalog = read_catalog(folder)
         return cls(folder, catalog.buckets, Recipe.of(job, catalog.labels, window))
 
-    def users(self, bucket: int) -> Iterator[Users]:
+    def derive(self, bucket: int) -> Derived:
         clock = self.recipe.window.clock
         tables = {
             it: read_histories(self.folder, it, bucket, clock) for it in self.recipe.job.tables
         }
-        return Derived.of(tables, self.recipe).partitions(sequences=True)
+        return Derived.of(tables, self.recipe)
+
+    def users(self, bucket: int) -> Iterator[Users]:
+        return self.derive(bucket).partitions(sequences=True)
 
     def sample(self, users: int, periods: int) -> Statistics:
         """The users with the lowest keys, up to that many, or that many periods between them."""

@@ -4,11 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from sojourn.core.arrays import Floats
-from sojourn.core.config import Job
+from sojourn.core.config import PERIODS_PER_YEAR, Job
 from sojourn.core.time import Clock
-from sojourn.models.posterior import Posterior
+from sojourn.models.forecaster import Belief
 from sojourn.storage.summary import Users
 from sojourn.storage.tables import text_column, time_column
+from sojourn.transforms.outlook import Surveyor
 
 
 def period_starts(end: Floats, horizon: Floats, clock: Clock) -> pa.Array:
@@ -16,11 +17,10 @@ def period_starts(end: Floats, horizon: Floats, clock: Clock) -> pa.Array:
     return time_column(end + (horizon * clock.unit if clock.continuous else horizon - 1), clock)
 
 
-def users_table(
-    job: Job, clock: Clock, users: Users, posterior: Posterior, probability: Floats
-) -> pa.Table:
+def users_table(surveyor: Surveyor, users: Users, belief: Belief, probability: Floats) -> pa.Table:
     """A row per user and written horizon. `probability` covers all the job's horizons."""
-    count, horizon = len(posterior), np.array(job.user_horizons)
+    job, clock = surveyor.job, surveyor.recipe.window.clock
+    count, horizon = len(probability), np.array(job.user_horizons)
     user = np.repeat(np.arange(count, dtype=np.int32), len(horizon))
     if job.input.follow_up == "as_of":
         period_start = _tiled(period_starts(users.end[:1], horizon, clock), count)
@@ -28,41 +28,57 @@ def users_table(
         period_start = period_starts(users.end[user], np.tile(horizon, count), clock)
     columns = {
         "user_id": text_column(user, users.user_id),
-        "state": text_column(posterior.state[user], posterior.graph.states),
+        "state": text_column(users.statistics.state[user], belief.graph.states),
         "horizon": _tiled(pa.array(horizon), count),
         "period_start": period_start,
     }
     written = np.searchsorted(job.horizons, horizon)
-    for name, values in _answers(job, posterior, probability).items():
+    answers, constants = _answers(job, belief, probability), belief.columns()
+    if surveyor.value:
+        answers["revenue"] = surveyor.revenue(users.statistics, probability)
+        constants["lifetime_value"] = _lifetime_value(surveyor, users, belief)
+    for name, values in answers.items():
         columns[name] = values.take(written, axis=1).ravel()
-    if len(posterior.segments) > 1:
-        columns["segment"] = posterior.weights.argmax(axis=1)[user]
+    for name, values in constants.items():
+        # As a dictionary, a float is stored once for each user.
+        repeated = pa.DictionaryArray.from_arrays(user, values, safe=False)
+        columns[name] = repeated if values.dtype.kind == "f" and len(horizon) > 1 else values[user]
     return pa.table(columns)
 
 
-def rates_table(users: Users, posterior: Posterior) -> pa.Table:
+def _lifetime_value(surveyor: Surveyor, users: Users, belief: Belief) -> Floats:
+    """Revenue over the job's lifetime, discounted to `as_of` from the start of each period."""
+    job = surveyor.job
+    steps, year = np.arange(1, job.lifetime + 1), PERIODS_PER_YEAR.get(str(job.model.period), 12)
+    probability = belief.distribution(steps, seed=job.model.seed, tolerance=job.forecast.tolerance)
+    return surveyor.revenue(users.statistics, probability) @ (1 + job.forecast.discount) ** (
+        (1 - steps) / year
+    )
+
+
+def rates_table(users: Users, belief: Belief) -> pa.Table:
     """A row per user and allowed move."""
-    count, graph = len(posterior), posterior.graph
+    count, graph = len(users.start), belief.graph
     source, target = np.nonzero(graph.allowed)
     return pa.table(
         {
             "user_id": text_column(np.repeat(np.arange(count), len(source)), users.user_id),
             "source": text_column(np.tile(source, count), graph.states),
             "target": text_column(np.tile(target, count), graph.states),
-            "rate": posterior.rates()[:, source, target].ravel(),
+            "rate": belief.rates()[:, source, target].ravel(),
         }
     )
 
 
-def _answers(job: Job, posterior: Posterior, probability: Floats) -> dict[str, Floats]:
+def _answers(job: Job, belief: Belief, probability: Floats) -> dict[str, Floats]:
     """(users, horizons) by column."""
-    asked, seed, states = job.forecast, job.model.seed, posterior.graph.states
+    asked, seed, states = job.forecast, job.model.seed, belief.graph.states
     answers = {f"p_{state}": probability[:, :, index] for index, state in enumerate(states)}
     for state in asked.reach:
-        reach = posterior.reach(state, job.horizons, seed=seed, tolerance=asked.tolerance)
+        reach = belief.reach(state, job.horizons, seed=seed, tolerance=asked.tolerance)
         answers[f"reach_{state}"] = reach
     if asked.time_in_state:
-        spent = posterior.time_in_state(job.horizons, seed=seed, tolerance=asked.tolerance)
+        spent = belief.time_in_state(job.horizons, seed=seed, tolerance=asked.tolerance)
         answers |= {f"time_{state}": spent[:, :, index] for index, state in enumerate(states)}
     return answers
 

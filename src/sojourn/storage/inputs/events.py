@@ -74,20 +74,20 @@ def clean(rows: Rows, source: Table, features: Sequence[str], convention: Conven
             reject("no time", missing)
             reject("unreadable time", unread, times)
             reject("implausible time", (time <= earliest) | (time >= latest), times)
-    if name := source.payload.get(END):
-        ends = values.plain(columns[name])
+    if carried := source.payload.get(END):
+        ends = values.plain(columns[carried])
         end = payload.read_ends(ends, source, convention)
         role = "end" if source.section == "input" else "signup"
         reject(f"unreadable {role}", np.isnan(end), ends)
         reject("ends before it starts", end < time if role == "end" else None, ends)
         extras[END] = wrap(end)
-    if name := source.payload.get(AMOUNT):
-        amounts = values.plain(columns[name])
+    if carried := source.payload.get(AMOUNT):
+        amounts = values.plain(columns[carried])
         amount = payload.read_amounts(amounts, source, convention)
         reject("unreadable amount", np.isnan(amount), amounts)
         extras[AMOUNT] = wrap(amount)
-    if name := source.payload.get(EVENT_ID):
-        extras[EVENT_ID] = values.as_text(columns[name])
+    if carried := source.payload.get(EVENT_ID):
+        extras[EVENT_ID] = values.as_text(columns[carried])
     if label is not None:
         reject("no state" if source.state else "no event", _nulls(label))
 

@@ -1,0 +1,115 @@
+"""The one interface of every model family."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sojourn.core.arrays import Array, Bools, Floats, Ints
+from sojourn.core.graph import Graph
+from sojourn.core.statistics import Statistics
+from sojourn.models.prediction.arguments import check_horizons, mark_states
+from sojourn.models.prediction.distribution import TOLERANCE
+
+
+class Belief(Protocol):
+    """What a model believes of some users. `Posterior` documents the queries."""
+
+    @property
+    def graph(self) -> Graph: ...
+
+    def distribution(
+        self, horizons: ArrayLike, *, seed: int = ..., tolerance: float = ...
+    ) -> Floats: ...
+
+    def reach(
+        self,
+        states: str | Sequence[str],
+        horizons: ArrayLike,
+        *,
+        seed: int = ...,
+        tolerance: float = ...,
+    ) -> Floats: ...
+
+    def time_in_state(
+        self, horizons: ArrayLike, *, seed: int = ..., tolerance: float = ...
+    ) -> Floats: ...
+
+    def rates(self) -> Floats: ...
+
+    def simulate(self, steps: int, seed: int) -> Ints:
+        """(users, steps) uint8: one future each, from the seed and their key. Discrete time only."""
+
+    def columns(self) -> dict[str, Array]:
+        """What else the table `users` should say of each."""
+
+
+class Forecaster(Protocol):
+    """A fitted model."""
+
+    @property
+    def graph(self) -> Graph: ...
+
+    @property
+    def family(self) -> str: ...
+
+    @property
+    def log_likelihood(self) -> float: ...
+
+    @property
+    def converged(self) -> bool: ...
+
+    @property
+    def notes(self) -> tuple[str, ...]: ...
+
+    def posterior(self, statistics: Statistics, past: bool = True) -> Belief: ...
+
+    def score(self, statistics: Statistics) -> Floats: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+class SteppedBelief(ABC):
+    """The queries, for a family whose chain changes from one period to the next."""
+
+    graph: Graph
+    state: Ints
+
+    @abstractmethod
+    def propagate(self, steps: int, final: Bools, seed: int, tolerance: float) -> Floats:
+        """(users, steps, states): the distribution in each period, if `final` states are never left."""
+
+    def distribution(
+        self, horizons: ArrayLike, *, seed: int = 0, tolerance: float = TOLERANCE
+    ) -> Floats:
+        return self._at(horizons, np.zeros(len(self.graph.states), np.bool_), seed, tolerance)
+
+    def reach(
+        self,
+        states: str | Sequence[str],
+        horizons: ArrayLike,
+        *,
+        seed: int = 0,
+        tolerance: float = TOLERANCE,
+    ) -> Floats:
+        final = mark_states(states, self.graph, "The query")
+        return np.minimum(self._at(horizons, final, seed, tolerance)[:, :, final].sum(axis=2), 1)
+
+    def time_in_state(
+        self, horizons: ArrayLike, *, seed: int = 0, tolerance: float = TOLERANCE
+    ) -> Floats:
+        steps = check_horizons(horizons, self.graph).astype(np.int64)
+        spent = self.distribution(
+            np.arange(steps.max(initial=0) + 1), seed=seed, tolerance=tolerance
+        )
+        spent[:, 0] = 0
+        return spent.cumsum(axis=1)[:, steps]
+
+    def _at(self, horizons: ArrayLike, final: Bools, seed: int, tolerance: float) -> Floats:
+        steps = check_horizons(horizons, self.graph).astype(np.int64)
+        ahead = self.propagate(int(steps.max(initial=1)), final, seed, tolerance)
+        if np.array_equal(steps, np.arange(1, ahead.shape[1] + 1)):
+            return ahead
+        return np.concatenate([np.eye(len(final))[self.state, None], ahead], axis=1)[:, steps]

@@ -1,0 +1,121 @@
+"""Users who have not signed up yet: how many will come, and what they will be like."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from sojourn.core.arrays import Floats, Ints
+from sojourn.core.config import PERIODS_PER_YEAR
+from sojourn.core.statistics import Statistics
+from sojourn.core.time import Clock
+
+_SMOOTHINGS = np.array(list(product([0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0], [0, 0.05, 0.2]))).T
+_DAMPING = 0.9
+_MOST_PERIODS = 1_500
+_STAND_INS = 4_000
+
+
+def forecast_signups(signups: Floats, periods: Ints, clock: Clock) -> tuple[Floats, Floats]:
+    """The mean of each coming period's signups, and the deviation of its rate as a share of that.
+
+    `signups` covers the first of `periods`, and the rest are forecast. The model is a seasonal
+    pattern times a smoothed level with a damped trend, whose errors are those it made in the past.
+    """
+    skipped = max(0, len(signups) - _MOST_PERIODS)
+    signups, periods = signups[skipped:], periods[skipped:]
+    season = _season(signups, periods, clock)
+    steps = len(periods) - len(signups)
+    # A log's first period also holds everyone who came before it.
+    start = min(1, len(signups) - 1)
+    plain = (signups / season[: len(signups)])[start:]
+    level, trend = _smooth(plain)
+    ahead = np.cumsum(_DAMPING ** np.arange(1, steps + 1))
+
+    # What matters to a total is the sum of the signups up to it.
+    spans = np.unique(np.geomspace(1, max(1, min(steps, len(plain) // 2)), 4).astype(int))
+    sums, losses, errors = np.append(0, np.cumsum(plain)), [], []
+    for span in spans[spans < len(plain)]:
+        actual = (sums[span + 1 :] - sums[1:-span])[:, None]
+        guess = np.maximum(level[:-span] * span + trend[:-span] * ahead[:span].sum(), 0)
+        weight = 0.5 ** (np.arange(len(actual))[::-1] / max(6, len(actual) / 3))
+        losses.append(np.average((actual**0.5 - guess**0.5) ** 2, 0, weight) / span)
+        errors.append(np.average(np.log((actual + 1) / (guess + 1)) ** 2, 0, weight))
+    best = int(np.argmin(np.sum(losses, axis=0))) if losses else -3
+    mean = np.maximum(level[-1, best] + trend[-1, best] * ahead, 0) * season[len(signups) :]
+    variance = (
+        np.interp(np.arange(1, steps + 1), spans, np.array(errors)[:, best]) if errors else 0.25
+    )
+    # Few periods show little of how a rate can change.
+    return mean, np.sqrt(np.minimum(variance + 0.25 / len(plain), 1)) * np.ones(steps)
+
+
+def _smooth(values: Floats) -> tuple[Floats, Floats]:
+    """(periods, smoothings) each: the level and the trend after each period."""
+    quick, trending = _SMOOTHINGS
+    level, trend = np.zeros((2, len(values), len(quick)))
+    level[0] = values[0]
+    for at in range(1, len(values)):
+        guess, gain = level[at - 1] + _DAMPING * trend[at - 1], np.maximum(quick, 1 / (at + 1))
+        level[at] = guess + gain * (values[at] - guess)
+        trend[at] = _DAMPING * trend[at - 1] + trending * gain * (values[at] - guess)
+    return level, trend
+
+
+def _season(signups: Floats, periods: Ints, clock: Clock) -> Floats:
+    """A factor for each period, from the weekdays and months whose pattern has repeated."""
+    effect, logs = np.zeros(len(periods)), np.log(signups + 0.5)
+    if clock.period == "day" and len(logs) >= 21:
+        effect += _repeating(logs, periods % 7, periods // 7, 3.5)
+    year = PERIODS_PER_YEAR.get(str(clock.period), 1)
+    if year > 1 and len(logs) >= 1.5 * year:
+        month = (clock.names(periods) + 3 * (clock.period == "week")).astype("M8[M]").astype(int)
+        effect += _repeating(logs - effect[: len(logs)], month % 12, month // 12, year / 2)
+    return np.exp(effect)
+
+
+def _repeating(logs: Floats, phase: Ints, cycle: Ints, width: float) -> Floats:
+    """The mean departure from a local trend in each phase, shrunk as its cycles disagree."""
+    time = np.arange(len(logs))
+    offset = time - time[:, None]
+    near = np.exp(-0.5 * (offset / width) ** 2)
+    s0, s1, s2 = ((near * offset**power).sum(axis=1, keepdims=True) for power in range(3))
+    residual = logs - (near * (s2 - s1 * offset) / (s0 * s2 - s1**2)) @ logs
+
+    cell = (cycle - cycle[0])[: len(logs)] * 12 + phase[: len(logs)]
+    size = (cell.max() // 12 + 1) * 12
+    count, total = (np.bincount(cell, it, size).reshape(-1, 12) for it in (None, residual))
+    seen, cells = count > 0, total / np.maximum(count, 1)
+    cycles = seen.sum(axis=0)
+    mean = cells.sum(axis=0) / np.maximum(cycles, 1)
+    spread = (seen * (cells - mean) ** 2).sum(axis=0) / np.maximum(cycles - 1, 1)
+    noise = np.maximum(spread, np.median(spread[cycles > 1])) / np.maximum(cycles, 1)
+    mean -= np.median(mean[cycles > 0])
+    return ((cycles > 1) * mean * np.maximum(1 - 2 * noise / (mean**2 + 1e-12), 0))[phase]
+
+
+def stand_ins(sample: Statistics, opening: int, end: int, steps: int) -> Statistics:
+    """Recent newcomers in their first period, moved to each of the `steps` periods from `end`.
+
+    Each period gets the same number of them, in a block. `opening` is the log's first period.
+    """
+    assert sample.sequences
+    born, first = sample.sequences.born, sample.sequences.first
+    joined = np.flatnonzero(born >= opening) if born.max() >= opening else np.arange(len(born))
+    recent = joined[np.argsort(-first[joined], kind="stable")][: max(len(joined) // 4, 200)]
+    # Evenly spaced through the first states, so that even a small block has their mix.
+    recent = recent[
+        np.argsort(sample.sequences.states[sample.sequences.offsets[recent]], kind="stable")
+    ]
+    each = int(np.clip(_STAND_INS // steps, 8, len(recent) + 8))
+    shift = np.arange(steps)[:, None] * 0.6180339887 % 1
+    chosen = recent[((np.arange(each) + shift) / each * len(recent)).astype(int).ravel()]
+    period = np.repeat(end + np.arange(steps), each)
+    moved = replace(
+        sample.sequences.shortened(chosen, np.ones_like(chosen)), first=period, born=period
+    )
+    key = sample.key[chosen] + np.arange(len(chosen), dtype=np.uint64) * np.uint64(
+        0x9E3779B97F4A7C15
+    )
+    features = {name: values[chosen] for name, values in sample.features.items()}
+    return Statistics.of_sequences(moved, sample.counts.shape[1], key, features)

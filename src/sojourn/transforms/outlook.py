@@ -1,0 +1,147 @@
+"""Sums over a group of users: what they did, and what they are expected to do."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sojourn.core.arrays import Bools, Floats, Ints
+from sojourn.core.config import Job
+from sojourn.core.sequences import Sequences
+from sojourn.core.statistics import Statistics
+from sojourn.kernels.business import MEASURES, add_shifted, tally_sequences
+from sojourn.models.forecaster import Belief, Forecaster
+from sojourn.models.prediction.arguments import mark_states
+from sojourn.models.value import Value
+from sojourn.storage.summary import Summary
+from sojourn.transforms.recipe import Recipe
+
+_SIMULATED_USERS, _MOST_COPIES = 50_000, 50
+_LONG_AGO = -(10**9)
+
+
+@dataclass(frozen=True, eq=False)
+class Outlook:
+    """Arrays by past period have `actual` in their name, and the rest are by horizon."""
+
+    changes: Ints
+    """The observed cohort table, as `count_cohorts` fills it."""
+    cohorts: Floats
+    """(cohorts, ages, states): expected users at the ages still to come."""
+    existing: Floats
+    """(horizons, states + 1): expected users, and last their revenue."""
+    new: Floats
+    """The same for users who have not signed up yet."""
+    signup_error: Floats
+    """How much `new` grows if signups come in one deviation high."""
+    signups: Floats
+    """(periods + horizons,)"""
+    tally: Floats
+    """(periods + horizons, measures + states): as observed, and then as simulated."""
+    actual_revenue: Floats
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(getattr(self, name) + it for name, it in vars(other).items()))
+
+
+@dataclass(frozen=True, eq=False)
+class Surveyor:
+    """Adds users to an `Outlook`."""
+
+    job: Job
+    recipe: Recipe
+    model: Forecaster
+    engaged: Bools
+    value: Value | None
+    copies: int
+    """How many futures to simulate for each user."""
+
+    @classmethod
+    def of(
+        cls, summary: Summary, recipe: Recipe, model: Forecaster, sample: Statistics | None
+    ) -> Self:
+        job, graph, value = recipe.job, summary.graph, None
+        if job.forecast.value:
+            named = [mark_states(it, graph, "[forecast].value") for it in job.forecast.value]
+            value = Value(np.array(list(job.forecast.value.values())) @ np.array(named))
+        elif sample and sample.sequences and job.input.amount:
+            priced = job.input.amount_per == "period"
+            value = Value.from_amounts(sample.sequences, len(graph.states), priced)
+        if job.forecast.lost is not None:
+            lost = mark_states(job.forecast.lost, graph, "[forecast].lost")
+        else:
+            lost = (graph.allowed & ~np.eye(len(graph.states), dtype=bool)).sum(axis=1) == 0
+            if recipe.rules.inactive >= 0:
+                lost[recipe.rules.inactive] = True
+                lost[recipe.rules.active] &= recipe.rules.active < 0
+        copies = min(_MOST_COPIES, -(-_SIMULATED_USERS // summary.users))
+        return cls(job, recipe, model, ~lost, value, copies)
+
+    @property
+    def periods(self) -> int:
+        """How many past periods are tallied: none unless everyone is forecast period by period."""
+        return len(self.recipe.window.periods) - 1 if self.job.is_calendar_forecast else 0
+
+    def empty(self, changes: Ints) -> Outlook:
+        grid, states, steps = self.recipe.grid, len(self.engaged), len(self.job.horizons)
+        ages = grid.ages + steps * self.job.is_calendar_forecast
+        return Outlook(
+            changes,
+            np.zeros((len(grid.names), ages, states)),
+            *np.zeros((3, steps, states + 1)),
+            signups=np.zeros(self.periods + steps),
+            tally=np.zeros((self.periods + steps, len(MEASURES) + states)),
+            actual_revenue=np.zeros(self.periods),
+        )
+
+    def revenue(self, users: Statistics, probability: Floats) -> Floats:
+        """(users, horizons)"""
+        assert self.value and users.sequences
+        return np.einsum("uhs,us->uh", probability, self.value.of(users.sequences))
+
+    def add_existing(
+        self, outlook: Outlook, users: Statistics, belief: Belief, probability: Floats
+    ) -> None:
+        outlook.existing[:, :-1] += np.einsum("uhs->hs", probability)
+        if self.value:
+            outlook.existing[:, -1] += self.revenue(users, probability).sum(axis=0)
+        if not self.periods or not (past := users.sequences):
+            return
+        ones, opening = np.ones(len(users)), self.recipe.window.periods[0]
+        cohort = self.recipe.grid.cohort_of(past.first * 1.0, past.born * 1.0)
+        add_shifted(probability, ones, cohort, np.diff(past.offsets), outlook.cohorts)
+        self._tally(outlook, past, belief, ones)
+        outlook.signups[:] += np.bincount(
+            past.first - opening, past.born >= opening, len(outlook.signups)
+        )
+        if self.value:
+            known = self.value.by_state[past.states] if self.job.forecast.value else past.amounts
+            outlook.actual_revenue[:] += np.bincount(past.period - opening, known, self.periods)
+
+    def add_new(
+        self, outlook: Outlook, users: Statistics, weight: Floats, deviation: Floats
+    ) -> None:
+        """Each stands for `weight` signups in their one period, give or take that share."""
+        assert users.sequences
+        belief = self.model.posterior(users, past=self.job.forecast.past)
+        shift = users.sequences.first - int(self.recipe.window.end)
+        ahead = np.arange(len(self.job.horizons) - shift.min())
+        values = np.zeros((len(users), len(ahead), len(self.engaged) + 1))
+        values[:, :, :-1] = belief.distribution(ahead, seed=self.job.model.seed)
+        if self.value:
+            values[:, :, -1] = self.revenue(users, values[:, :, :-1])
+        for table, share in (outlook.new, weight), (outlook.signup_error, weight * deviation):
+            add_shifted(values, share, np.zeros_like(shift), shift, table[None])
+        outlook.signups[self.periods :] += np.bincount(shift, weight, len(outlook.new))
+        self._tally(outlook, users.sequences, belief, weight)
+
+    def _tally(self, outlook: Outlook, past: Sequences, belief: Belief, weight: Floats) -> None:
+        opening, steps = self.recipe.window.periods[0], len(self.job.horizons)
+        joins, last = past.born >= opening, np.full(len(weight), _LONG_AGO)
+        known = past.offsets, past.states, past.first - opening, joins
+        tally_sequences(*known, weight, self.engaged, last, outlook.tally)
+        offsets, start = np.arange(len(weight) + 1) * steps, past.end - opening
+        for copy in range(self.copies):
+            future = belief.simulate(steps, self.job.model.seed + copy).ravel()
+            simulated = offsets, future, start, np.zeros_like(joins), weight / self.copies
+            tally_sequences(*simulated, self.engaged, last.copy(), outlook.tally)
