@@ -2,9 +2,9 @@
 
     python examples/paper_figures.py [FOLDER]
 
-EBMT and VENTICU are the paper's data. Its CUSTOMERS data are not public, so they are SIMULATED here,
-at the same size, and its SLEEP data and its RNN are left out. Our finite mixtures of the paper's
-mixture are added.
+EBMT and VENTICU are the paper's data. Its CUSTOMERS data are not public, so they are SIMULATED
+here, at the same size, and its SLEEP data and its RNN are left out. Our finite mixtures of the
+paper's mixture are added.
 """
 
 import sys

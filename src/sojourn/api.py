@@ -38,7 +38,8 @@ def summarize(
     """Turn the log into each user's history and statistics.
 
     `events` is a pandas, Polars or Arrow table that stands in for `[input].path`, and `users` for
-    `[users].path`. A job with no `[output]` works in a temporary folder that lasts as long as the result.
+    `[users].path`. A job with no `[output]` works in a temporary folder that lasts as long as the
+    result.
     """
     from sojourn.core.config import load_job
     from sojourn.pipelines.summarize import summarize

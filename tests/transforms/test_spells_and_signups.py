@@ -113,7 +113,8 @@ def test_signups_before_the_log_are_no_new_cohort_and_everyone_is_scored(tmp_pat
 
 def test_days_are_distinct_and_amounts_are_deduplicated_only_by_id(tmp_path):
     log = (
-        'user;time;paid;order\na;2024-01-02 08:00;"1.200,50 €";7\na;2024-01-02 08:00;"1.200,50 €";7\n'
+        "user;time;paid;order\n"
+        'a;2024-01-02 08:00;"1.200,50 €";7\na;2024-01-02 08:00;"1.200,50 €";7\n'
         "a;2024-01-02 09:00;1,5;\na;2024-01-09;1,5;\na;2024-03-01;;8\na;2024-03-02;free;9\n"
     )
     _, days, amounts = replayed(from_text(tmp_path, log, "2024-04", amount="paid"))["a"]

@@ -36,7 +36,7 @@ class CohortGrid:
         clock = window.clock
         if clock.continuous:
             span = (window.as_of - window.first) / clock.unit
-            length = _round_step(span / 100)
+            length = round_step(span / 100)
             step, ages = length * clock.unit, int(span / length) + 1
         else:
             length = 0.0 if isinstance(clock.period, str) else clock.period
@@ -67,7 +67,8 @@ class CohortGrid:
         return np.where(born < self.opening, len(self.starts), cohort)
 
 
-def _round_step(least: float) -> float:
+def round_step(least: float) -> float:
+    """1, 2 or 5 times a power of ten."""
     power = math.floor(math.log10(max(least, 1e-9)))
     return min(step for digit in (1, 2, 5, 10) if (step := float(f"{digit}e{power}")) >= least)
 

@@ -32,6 +32,9 @@ Cell = str | bool | int
 # Columns that travel with features, under names that no file's column has.
 END, AMOUNT, EVENT_ID = PAYLOAD = "\tend", "\tamount", "\tid"
 
+SEQUENTIAL = ("drift", "renewal")
+"""The families that learn from sequences, and so are fitted to a bounded sample of users."""
+
 PERIODS_PER_YEAR = {"day": 365.25, "week": 365.25 / 7, "month": 12, "quarter": 4, "year": 1}
 _DAYS_PER_UNIT = {"s": 1 / 86400, "m": 1 / 1440, "h": 1 / 24, "d": 1.0, "w": 7.0}
 
@@ -162,7 +165,7 @@ class States(Section):
 
 class ModelOptions(Section):
     period: CalendarPeriod | Literal["continuous"] | Positive
-    family: Literal["auto", "markov", "dirichlet", "mixture"] = "auto"
+    family: Literal["auto", "markov", "dirichlet", "mixture", "drift", "renewal"] = "auto"
     segments: Annotated[int, Field(ge=1, le=MAX_SEGMENTS)] | Literal["auto"] = 1
     features: tuple[Name, ...] = ()
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -318,8 +321,13 @@ class Job(Section):
             )
         if not source.numeric and isinstance(period, float):
             raise ValueError('a number as [model].period needs time_format = "number" in [input]')
-        if self.model.family == "dirichlet" and self.model.continuous:
-            raise ValueError('family = "dirichlet" needs periods. In continuous time use "mixture"')
+        family = self.model.family
+        if family in ("dirichlet", *SEQUENTIAL) and self.model.continuous:
+            raise ValueError(f'family = "{family}" needs periods. In continuous time use "mixture"')
+        if family in SEQUENTIAL and (self.model.segments != 1 or not self.forecast.past):
+            raise ValueError(f'family = "{family}" has no segments, and needs each user\'s past')
+        if family == "drift" and not self.is_activity:
+            raise ValueError('family = "drift" is for plain activity. For states use "renewal"')
         if source.state and source.event:
             raise ValueError("[input] names both a state column and an event column. Keep one")
         if (states.enter or states.activity is not None) and not source.event:

@@ -1,11 +1,13 @@
 """The states, and which moves between them are possible."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from sojourn.core.arrays import Bools, Ints
+from sojourn.core.errors import ConfigError
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,3 +33,15 @@ class Graph:
         if not self.continuous:
             free &= np.cumsum(free, axis=1) < free.sum(axis=1, keepdims=True)
         return np.argwhere(free)
+
+
+def mark_states(names: str | Sequence[str], graph: Graph, asker: str) -> Bools:
+    """(states,) true for those named."""
+    names = [names] if isinstance(names, str) else names
+    for name in names:
+        if name not in graph.states:
+            choices = ", ".join(graph.states)
+            raise ConfigError(
+                f"{asker} names {name!r}, which is not a state. Choose from {choices}."
+            )
+    return np.array([state in names for state in graph.states])

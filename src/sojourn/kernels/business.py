@@ -19,7 +19,7 @@ def tally_sequences(
     last_engaged: Ints,
     table: Floats,
 ) -> None:
-    """Add each user's periods to `table`, from its row `start`. Its columns are MEASURES, then states.
+    """Add each user's periods to `table`, from its row `start`. Columns: MEASURES, then states.
 
     WEEKLY and MONTHLY count those engaged in the last 7 and 30 periods. `joins` marks users whose
     first entry is their first period. `last_engaged` holds a row of the table, and is updated.

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sojourn.core.arrays import Array, Bools, Floats, Ints
-from sojourn.core.graph import Graph
+from sojourn.core.graph import Graph, mark_states
 from sojourn.core.statistics import Statistics
-from sojourn.models.prediction.arguments import check_horizons, mark_states
+from sojourn.models.prediction.arguments import check_horizons
 from sojourn.models.prediction.distribution import TOLERANCE
 
 
@@ -40,7 +40,7 @@ class Belief(Protocol):
     def rates(self) -> Floats: ...
 
     def simulate(self, steps: int, seed: int) -> Ints:
-        """(users, steps) uint8: one future each, from the seed and their key. Discrete time only."""
+        """(users, steps) uint8: a future each, from the seed and their key, in discrete time."""
 
     def columns(self) -> dict[str, Array]:
         """What else the table `users` should say of each."""
@@ -79,7 +79,7 @@ class SteppedBelief(ABC):
 
     @abstractmethod
     def propagate(self, steps: int, final: Bools, seed: int, tolerance: float) -> Floats:
-        """(users, steps, states): the distribution in each period, if `final` states are never left."""
+        """(users, steps, states): each period's distribution, if `final` states are never left."""
 
     def distribution(
         self, horizons: ArrayLike, *, seed: int = 0, tolerance: float = TOLERANCE

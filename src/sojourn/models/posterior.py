@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sojourn.core.arrays import Array, Floats, Ints, Keys
-from sojourn.core.graph import Graph
+from sojourn.core.graph import Graph, mark_states
 from sojourn.models.mixing import Mixing
 from sojourn.models.prediction.arguments import (
     check_horizons,
     check_start,
     check_tolerance,
-    mark_states,
 )
 from sojourn.models.prediction.chains import mean_matrix, stopped
 from sojourn.models.prediction.distribution import TOLERANCE, state_distribution

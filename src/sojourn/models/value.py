@@ -16,7 +16,7 @@ class Value:
     by_state: Floats
     """(states,) over all users."""
     prior_weight: float = np.inf
-    """How much expected revenue a user needs for their own amounts to count as much as everyone's."""
+    """The revenue expected of a user at which their own amounts count as much as everyone's."""
     priced: bool = False
     """Whether amounts are prices, so that a user's latest stands."""
 

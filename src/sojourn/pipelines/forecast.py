@@ -20,7 +20,8 @@ def forecast(run: Run) -> Run:
     with ledger.removed_on_failure(folder):
         progress.begin("Forecasting", summary.users)
         run_pipeline([summary], Forecast(run.job, model, folder))
-        files.copy_folder(files.join(run.work, "rejects"), files.join(folder, "rejects"))
+        for table in run.tables:
+            files.copy_folder(files.join(run.work, "tables", table), files.join(folder, table))
         write_model(files.join(folder, "model.json"), model, run.job)
         run = ledger.record(run.with_manifest(run=name), "forecast", began, [])
         files.write_text(files.join(folder, "report.html"), render_report(run))

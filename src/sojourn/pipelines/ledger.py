@@ -31,7 +31,7 @@ _SETTINGS: dict[Stage, Any] = {
         "model": {"period", "features"},
         "forecast": {"split"},
     },
-    "fit": {"model": True, "forecast": {"horizon", "past"}},
+    "fit": {"model": True, "forecast": {"past"}},
     "forecast": {"forecast": True},
     "publish": {"output": True},
 }

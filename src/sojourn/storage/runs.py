@@ -111,16 +111,24 @@ class Run:
         folder = self.folder if self.manifest.run else self.work
         return read_model(files.join(folder, "model.json"), self.job)
 
+    @property
+    def tables(self) -> list[str]:
+        """The names of those written so far."""
+        found = files.list_folder(self._tables_folder)
+        return [name for name in found if "." not in name]
+
+    @property
+    def _tables_folder(self) -> str:
+        return self.folder if self.manifest.run else files.join(self.work, "tables")
+
     def table(self, name: str) -> pa.Table:
-        """One of the forecast's tables, or `statistics`: a wide row per user."""
+        """One of `tables`, or `statistics`: a wide row per user."""
         if name == "statistics":
             summary = self.summary
             return pa.concat_tables(statistics_table(it, summary) for it in summary.read_users())
-        folder = self.work if name == "rejects" and not self.manifest.run else self.folder
-        tables = [entry for entry in files.list_folder(folder) if "." not in entry]
-        if name not in tables:
-            raise ConfigError(f"There is no table {name!r}. Choose from {', '.join(tables)}.")
-        return read_table(folder, name)
+        if name not in self.tables:
+            raise ConfigError(f"There is no table {name!r}. Choose from {', '.join(self.tables)}.")
+        return read_table(self._tables_folder, name)
 
     def require(self, stage: Stage) -> None:
         if stage not in self.manifest.stages:

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from sojourn.core.arrays import Array, Floats
-from sojourn.core.graph import Graph
+from sojourn.core.arrays import Array, Bools, Floats
+from sojourn.core.config import Job
+from sojourn.core.graph import Graph, mark_states
 from sojourn.core.statistics import Statistics
 from sojourn.core.window import Window
 from sojourn.storage import files
@@ -50,6 +51,7 @@ class Summary(BaseModel, frozen=True):
     states: tuple[str, ...]
     counts: list[list[int]]
     """Over all users."""
+    exposure: list[float]
     allowed: list[list[bool]]
     users_by_state: list[int]
     partitions: list[int]
@@ -64,6 +66,17 @@ class Summary(BaseModel, frozen=True):
     @property
     def graph(self) -> Graph:
         return Graph(self.states, np.array(self.allowed), self.window.clock.continuous)
+
+    def engaged(self, job: Job) -> Bools:
+        """The states that count as retained: by default, all but inactive and those never left."""
+        if job.forecast.lost is not None:
+            return ~mark_states(job.forecast.lost, self.graph, "[forecast].lost")
+        names = np.array(self.states)
+        left = (self.graph.allowed & ~np.eye(len(names), dtype=bool)).sum(axis=1) > 0
+        if job.states.inactive in names:
+            # Everyone may still be where they began, and that is no way of being lost.
+            left |= names == job.states.active
+        return (left | ~left.any()) & (names != job.states.inactive)
 
     def read_users(self, buckets: Iterable[int] | None = None) -> Iterator[Users]:
         for bucket in range(len(self.partitions)) if buckets is None else buckets:

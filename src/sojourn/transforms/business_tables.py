@@ -48,7 +48,7 @@ class BusinessTables:
         return exact, tallied
 
     def _by_horizon(self, past: int, repeats: int, **columns: Any) -> pa.Table:
-        """A table of that many past periods, whose horizons run up to 0, and then those forecast."""
+        """That many past periods, whose horizons run up to 0, and then those forecast."""
         job, window = self.surveyor.job, self.summary.window
         horizon = np.append(np.arange(1 - past, 1), job.horizons).repeat(repeats)
         start = period_starts(np.array([window.end], float), horizon, window.clock)

@@ -7,11 +7,11 @@ import numpy as np
 
 from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.core.config import Job
+from sojourn.core.graph import mark_states
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.kernels.business import MEASURES, add_shifted, tally_sequences
 from sojourn.models.forecaster import Belief, Forecaster
-from sojourn.models.prediction.arguments import mark_states
 from sojourn.models.value import Value
 from sojourn.storage.summary import Summary
 from sojourn.transforms.recipe import Recipe
@@ -67,15 +67,8 @@ class Surveyor:
         elif sample and sample.sequences and job.input.amount:
             priced = job.input.amount_per == "period"
             value = Value.from_amounts(sample.sequences, len(graph.states), priced)
-        if job.forecast.lost is not None:
-            lost = mark_states(job.forecast.lost, graph, "[forecast].lost")
-        else:
-            lost = (graph.allowed & ~np.eye(len(graph.states), dtype=bool)).sum(axis=1) == 0
-            if recipe.rules.inactive >= 0:
-                lost[recipe.rules.inactive] = True
-                lost[recipe.rules.active] &= recipe.rules.active < 0
         copies = min(_MOST_COPIES, -(-_SIMULATED_USERS // summary.users))
-        return cls(job, recipe, model, ~lost, value, copies)
+        return cls(job, recipe, model, summary.engaged(job), value, copies)
 
     @property
     def periods(self) -> int:
@@ -88,7 +81,9 @@ class Surveyor:
         return Outlook(
             changes,
             np.zeros((len(grid.names), ages, states)),
-            *np.zeros((3, steps, states + 1)),
+            existing=np.zeros((steps, states + 1)),
+            new=np.zeros((steps, states + 1)),
+            signup_error=np.zeros((steps, states + 1)),
             signups=np.zeros(self.periods + steps),
             tally=np.zeros((self.periods + steps, len(MEASURES) + states)),
             actual_revenue=np.zeros(self.periods),
@@ -96,7 +91,8 @@ class Surveyor:
 
     def revenue(self, users: Statistics, probability: Floats) -> Floats:
         """(users, horizons)"""
-        assert self.value and users.sequences
+        assert self.value
+        assert users.sequences
         return np.einsum("uhs,us->uh", probability, self.value.of(users.sequences))
 
     def add_existing(

@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 
 from sojourn.core import progress
-from sojourn.core.arrays import Ints
+from sojourn.core.arrays import Floats, Ints
 from sojourn.core.config import Job
 from sojourn.core.time import Clock, When
 from sojourn.core.window import Window
+from sojourn.storage import files
 from sojourn.storage.history import write_catalog, write_histories
 from sojourn.storage.summary import Rows, Summary, Users, write_summary, write_users
 from sojourn.transforms.compact import Shuffled
@@ -28,6 +29,7 @@ class Tally:
     rows: Ints
     """For each table, as `trace_paths` counts them."""
     counts: Ints
+    exposure: Floats
     users_by_state: Ints
     partitions: dict[int, int]
 
@@ -35,6 +37,7 @@ class Tally:
         return type(self)(
             self.rows + other.rows,
             self.counts + other.counts,
+            self.exposure + other.exposure,
             self.users_by_state + other.users_by_state,
             self.partitions | other.partitions,
         )
@@ -75,10 +78,12 @@ class Reduction:
         derived = Derived.of(compacted, self.recipe)
         states = len(rules.states)
         counts, by_state = np.zeros((states, states), np.int64), np.zeros(states, np.int64)
+        exposure = np.zeros(states)
 
         def tallied() -> Iterator[Users]:
             for users in derived.partitions():
                 counts[:] += users.statistics.counts.sum(axis=0)
+                exposure[:] += np.einsum("us->s", users.statistics.exposure)
                 by_state[:] += np.bincount(users.statistics.state, minlength=states)
                 yield users
 
@@ -86,7 +91,7 @@ class Reduction:
         if rules.permitted is not None and counts[~rules.permitted].any():
             refuse_move(derived.histories, derived.paths, self.recipe, self.tables["input"])
         progress.advance(1)
-        return Tally(derived.rows, counts, by_state, {bucket: partitions})
+        return Tally(derived.rows, counts, exposure, by_state, {bucket: partitions})
 
     def release(self, bucket: int) -> None:
         for table in self.tables.values():
@@ -99,6 +104,7 @@ class Reduction:
             window=self.recipe.window,
             states=rules.states,
             counts=tally.counts.tolist(),
+            exposure=tally.exposure.tolist(),
             allowed=(tally.counts > 0 if rules.permitted is None else rules.permitted).tolist(),
             users_by_state=tally.users_by_state.tolist(),
             partitions=[tally.partitions[bucket] for bucket in range(self.buckets)],
@@ -111,7 +117,9 @@ class Reduction:
 
     def _account(self, table: str, part: int, tally: Tally) -> Rows:
         pieces, window = self.tables[table].pieces, self.recipe.window
-        rejected = write_rejects(pieces, window if table == "input" else None, self.folder, part)
+        rejected = write_rejects(
+            pieces, window if table == "input" else None, files.join(self.folder, "tables"), part
+        )
         blank = sum(piece.blank for piece in pieces)
         read = sum(piece.length for piece in pieces) - blank
         inside, ignored, ties = tally.rows[part].tolist()

@@ -1,13 +1,12 @@
 """Checks on what a caller asks of a posterior."""
 
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sojourn.core.arrays import Bools, Floats
+from sojourn.core.arrays import Floats
 from sojourn.core.errors import ConfigError
-from sojourn.core.graph import Graph
+from sojourn.core.graph import Graph, mark_states
 
 LEAST_TOLERANCE = 1e-4
 
@@ -24,18 +23,6 @@ def check_horizons(horizons: ArrayLike, graph: Graph) -> Floats:
 def check_tolerance(tolerance: float) -> None:
     if not tolerance >= LEAST_TOLERANCE:
         raise ConfigError(f"The tolerance is {tolerance}. Give {LEAST_TOLERANCE} or more.")
-
-
-def mark_states(names: str | Sequence[str], graph: Graph, asker: str) -> Bools:
-    """(states,) true for those named."""
-    names = [names] if isinstance(names, str) else names
-    for name in names:
-        if name not in graph.states:
-            choices = ", ".join(graph.states)
-            raise ConfigError(
-                f"{asker} names {name!r}, which is not a state. Choose from {choices}."
-            )
-    return np.array([state in names for state in graph.states])
 
 
 def check_start(start: ArrayLike, users: int, graph: Graph) -> Floats:

@@ -112,7 +112,7 @@ def _vote(
     cure = (
         "Save the numbers with commas between fields, a decimal point and no thousands separator."
         if source.numeric
-        else f'Set time_format in [{source.section}] to a pattern such as "%d/%m/%Y" or "%m/%d/%y %H:%M".'
+        else f'Set time_format in [{source.section}] to a pattern such as "%d/%m/%Y".'
     )
     raise ConfigError(
         f"{where} holds {doubt!r}, which may be written {best} or {second}, and no other value "
