@@ -115,9 +115,7 @@ def test_users_who_always_or_never_move_have_infinite_spread():
     assert (model.mean[0], model.spread[0]) == (pytest.approx(1 / 4), np.inf)
     assert model.log_likelihood == pytest.approx(np.log(1 / 4 * (3 / 4) ** 3))
     assert any(note.startswith("Infinite spread") for note in model.notes)
-    np.testing.assert_allclose(
-        model.posterior(statistics).segments[0].mean[:, 0], [1, 0, 0, 0], atol=1e-8
-    )
+    np.testing.assert_allclose(model.posterior(statistics).segments[0].mean[:, 0], [1, 0, 0, 0], atol=1e-8)
 
 
 def test_one_step_per_user_is_no_evidence_of_spread():

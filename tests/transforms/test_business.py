@@ -85,7 +85,7 @@ def test_revenue_and_lifetime_value_follow_from_the_probabilities(run):
 
 
 def test_actuals_flows_and_windows_equal_sets_of_users(log):
-    job = make_job("day", 45, input={"user": "user_id"}, model={"family": "mixture"})
+    job = make_job("day", 45, input={"user": "user_id"})
     run = sojourn.run(job, log, as_of=AS_OF)
     events = log.to_pandas()
     day = (events["time"] - pd.Timestamp(AS_OF)).dt.days + 1
@@ -105,7 +105,7 @@ def test_actuals_flows_and_windows_equal_sets_of_users(log):
             == expected
         )
     assert len(within(-28, 0)) <= active["mau"][1] <= len(within(-28, 0)) + active["dau"][1]
-    assert active["wau"][45] == pytest.approx(len(within(39, 45)), rel=0.3)
+    assert active["wau"][45] == pytest.approx(len(within(39, 45)), rel=0.15)
 
 
 @pytest.mark.parametrize(("plan", "total"), [(0, [0, 0, 0]), ([10, 0, 30], [10, 10, 40])])

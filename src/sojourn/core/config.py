@@ -178,7 +178,7 @@ class ModelOptions(Section):
 class ForecastOptions(Section):
     horizon: Span | Annotated[tuple[Span, ...], Field(min_length=1, max_length=MAX_HORIZON)]
     user_horizons: Annotated[tuple[Span, ...], Field(min_length=1)] | None = None
-    tolerance: Annotated[float, Field(ge=1e-4, le=0.1)] = 0.004
+    tolerance: Annotated[float, Field(ge=5e-4, le=0.1)] = 0.004
     reach: tuple[Name, ...] = ()
     time_in_state: bool = False
     rates: bool = False
