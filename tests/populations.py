@@ -39,10 +39,32 @@ def one_edge(counts, exposure, continuous):
     return users(moves), graph_of([[1, 0], [1, 1]])
 
 
-def fitted(statistics, graph, family="mixture", parts=1, threads=None):
+def fitted(statistics, graph, family="mixture", parts=1, threads=None, penalty=None, **options):
+    """With every feature that the statistics have."""
     partitions = [partial(statistics.__getitem__, slice(i, None, parts)) for i in range(parts)]
-    options = ModelOptions(period="continuous" if graph.continuous else "day", family=family)
-    return fit(partitions, graph, options, threads=threads)
+    options |= {"family": family, "features": tuple(statistics.features)}
+    options = ModelOptions(period="continuous" if graph.continuous else "day", **options)
+    return fit(partitions, graph, options, threads=threads, penalty=penalty)
+
+
+def column(records, name):
+    """One entry of each record of effects, with NaN for None."""
+    return np.array([record[name] for record in records], float)
+
+
+def moments(model):
+    """(2, segments * edges): the means and the spreads."""
+    return np.array([column(model.effects(), name) for name in ("mean", "spread")])
+
+
+def drawn(mean, spread, continuous, random):
+    """Users of `one_edge`, each with the mean and spread given for them."""
+    exposure = random.integers(5, 40, len(mean))
+    if continuous:
+        counts = random.poisson(exposure * random.gamma(1 / spread, mean * spread))
+    else:
+        counts = random.binomial(exposure, random.beta(mean / spread, (1 - mean) / spread))
+    return one_edge(counts, exposure, continuous)
 
 
 def from_paths(paths, continuous):

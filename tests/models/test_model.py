@@ -1,21 +1,26 @@
 import json
+import pickle
+import sys
 from dataclasses import replace
+from subprocess import check_output
 
 import numpy as np
 import pytest
+from scipy.special import gammaln
 
 from sojourn.core.errors import DataError
 from sojourn.kernels.evidence import split_by_edge
 from sojourn.models import load_model
+from sojourn.models.evidence import by_edge
 
-from populations import fitted, graph_of, one_edge, paper_factor, simulated, users
+from populations import fitted, graph_of, moments, one_edge, paper_factor, simulated, users
 
 both_times = pytest.mark.parametrize("continuous", [False, True])
 
 
 def paper_terms(model, statistics):
     """Counts, exposure, alpha and beta of each edge."""
-    for edge, (i, j) in zip(model.to_dict()["edges"], model.graph.edges, strict=True):
+    for edge, (i, j) in zip(model.effects(), model.graph.edges, strict=True):
         later = statistics.counts[:, i, j:].sum(axis=1)
         exposure = statistics.exposure[:, i] if model.graph.continuous else later
         yield statistics.counts[:, i, j], exposure, edge["alpha"], edge["beta"]
@@ -47,14 +52,67 @@ def test_a_plain_chain_learns_nothing_from_a_users_past(continuous):
     statistics, graph = simulated(continuous)
     model = fitted(statistics, graph, "markov")
     posterior = model.posterior(statistics).segments[0]
-    assert (posterior.mean == model.mean).all()
+    assert (posterior.mean == moments(model)[0]).all()
     assert not posterior.spread.any()
 
 
-@both_times
-def test_a_users_numbers_do_not_depend_on_who_else_is_there(continuous):
+def featured(continuous):
     statistics, graph = simulated(continuous)
-    model, horizons = fitted(statistics, graph), np.array([1.0, 2.0])
+    plans = np.array(["free", "paid", None], object)[np.arange(400) % 3]
+    plans[7] = "ada@example.com"
+    return replace(statistics, features={"age": np.arange(400.0) % 50, "plan": plans}), graph
+
+
+def test_dirichlet_scores_are_dirichlet_multinomial_with_features_too():
+    statistics, graph = featured(continuous=False)
+    model = fitted(statistics, graph, "dirichlet")
+    (prior,) = model.posterior(statistics, past=False).segments
+    alpha, beta = (np.array([prior.mean, 1 - prior.mean]) / prior.spread).reshape(2, -1, 3, 2)
+    alpha = np.dstack([alpha, beta[..., 1]])
+    counts, total = statistics.counts, alpha.sum(axis=2)
+    rows = (gammaln(alpha + counts) - gammaln(alpha)).sum(axis=2)
+    rows += gammaln(total) - gammaln(total + statistics.exposure)
+    np.testing.assert_allclose(model.score(statistics), rows.sum(axis=1), atol=1e-10)
+
+
+@both_times
+def test_scores_and_segment_weights_follow_from_the_prior_by_bayes_rule(continuous):
+    statistics, graph = featured(continuous)
+    model = fitted(statistics, graph, segments=2)
+    prior, tallies = (
+        model.posterior(statistics, past=False),
+        by_edge(statistics, graph, graph.edges),
+    )
+    joint = prior.weights.T.copy()
+    for weights, it in zip(joint, prior.segments, strict=True):
+        alpha = (1 if continuous else it.mean) / it.spread
+        beta = (1 / it.mean if continuous else 1 - it.mean) / it.spread
+        weights *= np.exp(paper_factor(*tallies, alpha.T, beta.T, continuous).sum(axis=0))
+    np.testing.assert_allclose(model.score(statistics), np.log(joint.sum(axis=0)), atol=1e-9)
+    np.testing.assert_allclose(model.posterior(statistics).weights.T, joint / joint.sum(axis=0))
+
+
+def test_a_saved_model_is_small_names_nobody_and_scores_the_same_in_a_new_process():
+    statistics, graph = featured(continuous=False)
+    model = fitted(statistics, graph, "dirichlet", segments=2)
+    text = json.dumps(model.to_dict(), allow_nan=False)
+    assert len(text) < 20_000
+    assert "ada@" not in text
+    assert load_model(json.loads(text)).to_dict() == model.to_dict()
+    script = (
+        "import json, pickle, sys; from sojourn.models import load_model;"
+        "text, users = pickle.load(sys.stdin.buffer);"
+        "print(load_model(json.loads(text)).score(users).tolist())"
+    )
+    scores = check_output([sys.executable, "-c", script], input=pickle.dumps((text, statistics)))
+    assert json.loads(scores) == model.score(statistics).tolist()
+
+
+@both_times
+@pytest.mark.parametrize("rich", [False, True])
+def test_a_users_numbers_do_not_depend_on_who_else_is_there(continuous, rich):
+    statistics, graph = (featured if rich else simulated)(continuous)
+    model, horizons = fitted(statistics, graph, segments=1 + rich), np.array([1.0, 2.0])
     for method in model.score, lambda some: model.predict(some, horizons, seed=1):
         everyone = method(statistics)
         for chosen in slice(None, None, -3), slice(0):
@@ -121,13 +179,16 @@ def test_stored_and_fresh_arrays_share_one_compiled_kernel():
     ("change", "message"),
     [
         ({"format_version": None}, "not a saved model"),
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": 9}, "format version 9"),
         ({"family": "oracle"}, "family"),
         ({"states": ["a", "a"]}, "different states"),
         ({"allowed": {"a": ["z"], "b": []}}, "different states"),
-        ({"edges": []}, "edges are not those"),
-        ({"edges": [{"source": "b", "target": "a", "mean": 2, "spread": 0}]}, "impossible"),
-        ({"edges": [{"source": "b", "target": "a", "mean": 0.5, "spread": -1}]}, "edges.0.spread"),
+        ({"continuous": True}, "impossible in continuous time"),
+        ({"segments": []}, "segments"),
+        ({"coefficients": [0, 0]}, "coefficients are not those"),
+        ({"coefficients": [0, "nan", 0, 0]}, "impossible"),
+        ({"coefficients": [0, 0, "inf", 0]}, "impossible"),
+        ({"encoding": {"features": [{"name": "age"}]}}, "encoding.features.0"),
     ],
 )
 def test_a_damaged_model_is_refused_with_the_reason(change, message):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.core.arrays import Floats
-from sojourn.inference.newton import MAX_STEP, Derivatives, covariance, resolution
+from sojourn.inference.newton import MAX_STEP, Derivatives, covariance
 from sojourn.inference.objective import Prior, segments_likelihood
 from sojourn.inference.population import Sweep
 
@@ -38,7 +38,7 @@ def ascend(
     point: Floats,
     memory: Memory = (),
     *,
-    tolerance: float = 1e-5,
+    tolerance: float,
     evaluations: int | None = None,
 ) -> Climb:
     """Climb until the next step promises less than `tolerance` in log-likelihood."""
@@ -61,7 +61,7 @@ def ascend(
             inverse = _m_step(likelihood.hessian, gradient, prior)
             direction = _direction(gradient, inverse, memory)
             gain = max(np.vdot(gradient, it) for it in (direction, _times(inverse, gradient))) / 2
-            if gain < tolerance + 10 * resolution(np.array(value)):
+            if gain < tolerance:
                 return Climb(point, value, likelihood, memory, True)
             step = direction * min(reach, MAX_STEP / np.abs(direction).max())
         higher, slope, there = evaluate(point + step)

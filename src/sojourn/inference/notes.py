@@ -44,7 +44,7 @@ def describe_boundaries(
         ],
     }
     if layout.family != "markov":
-        solved = np.isfinite(intercepts[layout.block, layout.line])
+        solved = np.isfinite(intercepts[layout.block, layout.line]) & (totals.exposure > 0)
         log_spread = intercepts[layout.block, 0]
         kinds |= {
             "No spread between users, so fitted as in a plain Markov chain": moves(

@@ -69,7 +69,7 @@ class Population:
 
         def combine(parts: list[tuple[Statistics, int]]) -> tuple[Statistics, int]:
             samples, sizes = zip(*parts, strict=True)
-            return _first(_concatenate(samples), limit), sum(sizes)
+            return _first(Statistics.concatenate(samples), limit), sum(sizes)
 
         return fold(self.partitions, draw, combine, self.threads)
 
@@ -84,12 +84,3 @@ def _add(parts: Iterable[Derivatives]) -> Derivatives:
 
 def _first(users: Statistics, limit: int) -> Statistics:
     return users[np.argsort(users.key * _SHUFFLE)[:limit]]
-
-
-def _concatenate(parts: Sequence[Statistics]) -> Statistics:
-    columns = zip(*((it.counts, it.exposure, it.state, it.key) for it in parts), strict=True)
-    counts, exposure, state, key = map(np.concatenate, columns)
-    features = {
-        name: np.concatenate([part.features[name] for part in parts]) for name in parts[0].features
-    }
-    return Statistics(counts, exposure, state, key, features)

@@ -17,6 +17,8 @@ SEARCH_USERS = 8_000
 # The first round's restarts, then those that go on; each with its number of passes.
 _ROUNDS = (8, 12), (3, 100)
 _SEARCH_TOLERANCE = 0.01
+# Surplus segments leave long, level ridges, along which many passes would gain next to nothing.
+_TOLERANCE, _TOLERANCE_PER_USER = 1e-5, 1e-7
 _CANDIDATES = 2, 3, 4, 5, 6, 8, 10, 12, 16, 20
 _PATIENCE = 2
 _MIN_HELD_OUT = 20
@@ -46,7 +48,11 @@ class Segmenter:
             ladder.insert(0, (sampled, population.some(slice(None), encoding, segments)))
         for size, sweep in ladder:
             memory = tuple((step, fall * size / users) for step, fall in climb.memory)
-            climb, users = ascend(sweep, self.prior, layout.width, climb.point, memory), size
+            tolerance = _TOLERANCE + _TOLERANCE_PER_USER * size
+            climb = ascend(
+                sweep, self.prior, layout.width, climb.point, memory, tolerance=tolerance
+            )
+            users = size
 
         sizes = -climb.likelihood.hessian[:, -1, 0, 0]
         order = np.argsort(-sizes, kind="stable")
