@@ -9,6 +9,7 @@ from pathlib import Path
 
 DATA = Path(__file__).parent / "data"
 SHARED = Path(__file__).parents[2] / "shared"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 SOJOURN = [sys.executable, "-m", "sojourn"]
 
 # A child's peak memory starts at its parent's, so a small process stands between us and it.

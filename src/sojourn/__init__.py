@@ -1,6 +1,6 @@
 """Retention forecasts from raw event logs."""
 
-from sojourn.api import evaluate, fit, forecast, publish, read, run, simulate, summarize
+from sojourn.api import backtest, evaluate, fit, forecast, publish, read, run, simulate, summarize
 from sojourn.core.errors import ConfigError, DataError, GateError, SojournError
 from sojourn.core.version import VERSION as __version__  # noqa: N811
 
@@ -10,6 +10,7 @@ __all__ = [
     "GateError",
     "SojournError",
     "__version__",
+    "backtest",
     "evaluate",
     "fit",
     "forecast",

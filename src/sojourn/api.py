@@ -5,6 +5,7 @@ Each verb imports its stage when it is called, so that `import sojourn` stays in
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from os import PathLike, fspath
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
     from sojourn.core.config import JobLike
     from sojourn.core.time import When
+    from sojourn.pipelines.backtest import Backtest
     from sojourn.storage.runs import Run
 
     Location = str | PathLike[str]
@@ -88,6 +90,26 @@ def evaluate(
 
     saved = None if model is None else fspath(model)
     return evaluate(load_job(job), _in_memory(events, users), as_of, folds, saved)
+
+
+def backtest(
+    job: JobLike,
+    events: object = None,
+    *,
+    users: object = None,
+    as_of: When | None = None,
+    cutoffs: int | Sequence[When] | None = None,
+    forecast: Location | None = None,
+) -> Backtest:
+    """Replay the job at earlier dates, beside baselines and the forecast in a file of yours.
+
+    `cutoffs` gives the dates, or how many to pick: by default those of your forecast, or else four.
+    """
+    from sojourn.core.config import load_job
+    from sojourn.pipelines.backtest import backtest
+
+    own = None if forecast is None else fspath(forecast)
+    return backtest(load_job(job), _in_memory(events, users), as_of, cutoffs, own)
 
 
 def read(output: Location, table: str) -> pa.Table:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sojourn import api
-from sojourn.cli.display import show, show_table
+from sojourn.cli.display import print_table, show, showing_progress
 from sojourn.core.errors import ConfigError
 from sojourn.core.version import VERSION
 
@@ -87,6 +87,30 @@ def publish(job: JobFile, as_of: AsOf = None) -> None:
 
 
 @app.command()
+def backtest(
+    job: JobFile,
+    as_of: AsOf = None,
+    cutoffs: Annotated[
+        int | None, typer.Option(min=1, help="How many earlier dates to pick.", show_default="4")
+    ] = None,
+    at: Annotated[
+        list[str] | None, typer.Option(metavar="WHEN", help="A date to use instead. Repeat it.")
+    ] = None,
+    forecast: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Your own forecast, to score as well.")
+    ] = None,
+) -> None:
+    """Replay the job at earlier dates, and score it beside baselines."""
+    with showing_progress():
+        result = api.backtest(job, as_of=as_of, cutoffs=at or cutoffs, forecast=forecast)
+    ours = result.by_horizon[: len(result.by_horizon) // len(result.scores)]
+    print_table(ours.take(list(range(0, len(ours), 1 + (len(ours) - 1) // 13))))
+    print()
+    print_table(result.scores)
+    print(f"\nFiles    {result.folder}" if result.folder else "")
+
+
+@app.command()
 def evaluate(
     job: JobFile,
     as_of: AsOf = None,
@@ -94,7 +118,9 @@ def evaluate(
     model: SavedModel = None,
 ) -> None:
     """Score the job's model on held-out users, beside simpler models."""
-    show_table(lambda: api.evaluate(job, as_of=as_of, folds=folds, model=model))
+    with showing_progress():
+        scores = api.evaluate(job, as_of=as_of, folds=folds, model=model)
+    print_table(scores)
 
 
 @app.command()

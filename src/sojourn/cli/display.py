@@ -18,15 +18,19 @@ if TYPE_CHECKING:
 _MOST_NOTES = 4
 
 
-def show(verb: Callable[[], Run]) -> None:
+@contextmanager
+def showing_progress() -> Iterator[None]:
     with _listener() as listener, progress.listening(listener):
+        yield
+
+
+def show(verb: Callable[[], Run]) -> None:
+    with showing_progress():
         run = verb()
     print("\n".join(_closing_lines(run)))
 
 
-def show_table(verb: Callable[[], pa.Table]) -> None:
-    with _listener() as listener, progress.listening(listener):
-        table = verb()
+def print_table(table: pa.Table) -> None:
     rows = [[_cell(value) for value in row.values()] for row in table.to_pylist()]
     print("\n".join(_aligned([table.column_names, *rows])))
 

@@ -13,7 +13,7 @@ from sojourn.core.config import ModelOptions
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
 from sojourn.inference.passes import Partition, fold
-from sojourn.models import Model
+from sojourn.models.forecaster import Forecaster
 
 Folds = Callable[[Statistics], Ints]
 
@@ -42,7 +42,9 @@ class Score:
         return np.sqrt(max(self.squares / self.users - self.mean**2, 0) / (self.users - 1))
 
 
-def held_out(model: Model, partitions: Sequence[Partition], threads: int | None = None) -> Score:
+def held_out(
+    model: Forecaster, partitions: Sequence[Partition], threads: int | None = None
+) -> Score:
     return fold(partitions, partial(_score, model), partial(sum, start=Score()), threads)
 
 
@@ -76,7 +78,7 @@ def _select(load: Partition, fold_of: Folds, held: int, inside: bool) -> Statist
     return statistics[(fold_of(statistics) == held) == inside]
 
 
-def _score(model: Model, statistics: Statistics) -> Score:
+def _score(model: Forecaster, statistics: Statistics) -> Score:
     losses = -model.score(statistics)
     finite = losses[np.isfinite(losses)]
     return Score(len(finite), finite.sum(), (finite**2).sum(), len(losses) - len(finite))

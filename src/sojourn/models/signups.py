@@ -1,19 +1,16 @@
-"""Users who have not signed up yet: how many will come, and what they will be like."""
+"""How many users will sign up."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
 from sojourn.core.arrays import Floats, Ints
 from sojourn.core.config import PERIODS_PER_YEAR
-from sojourn.core.statistics import Statistics
 from sojourn.core.time import Clock
 
 _SMOOTHINGS = np.array(list(product([0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0], [0, 0.05, 0.2]))).T
 _DAMPING = 0.9
 _MOST_PERIODS = 1_500
-_STAND_INS = 4_000
 
 
 def forecast_signups(signups: Floats, periods: Ints, clock: Clock) -> tuple[Floats, Floats]:
@@ -92,30 +89,3 @@ def _repeating(logs: Floats, phase: Ints, cycle: Ints, width: float) -> Floats:
     noise = np.maximum(spread, np.median(spread[cycles > 1])) / np.maximum(cycles, 1)
     mean -= np.median(mean[cycles > 0])
     return ((cycles > 1) * mean * np.maximum(1 - 2 * noise / (mean**2 + 1e-12), 0))[phase]
-
-
-def stand_ins(sample: Statistics, opening: int, end: int, steps: int) -> Statistics:
-    """Recent newcomers in their first period, moved to each of the `steps` periods from `end`.
-
-    Each period gets the same number of them, in a block. `opening` is the log's first period.
-    """
-    assert sample.sequences
-    born, first = sample.sequences.born, sample.sequences.first
-    joined = np.flatnonzero(born >= opening) if born.max() >= opening else np.arange(len(born))
-    recent = joined[np.argsort(-first[joined], kind="stable")][: max(len(joined) // 4, 200)]
-    # Evenly spaced through the first states, so that even a small block has their mix.
-    recent = recent[
-        np.argsort(sample.sequences.states[sample.sequences.offsets[recent]], kind="stable")
-    ]
-    each = int(np.clip(_STAND_INS // steps, 8, len(recent) + 8))
-    shift = np.arange(steps)[:, None] * 0.6180339887 % 1
-    chosen = recent[((np.arange(each) + shift) / each * len(recent)).astype(int).ravel()]
-    period = np.repeat(end + np.arange(steps), each)
-    moved = replace(
-        sample.sequences.shortened(chosen, np.ones_like(chosen)), first=period, born=period
-    )
-    key = sample.key[chosen] + np.arange(len(chosen), dtype=np.uint64) * np.uint64(
-        0x9E3779B97F4A7C15
-    )
-    features = {name: values[chosen] for name, values in sample.features.items()}
-    return Statistics.of_sequences(moved, sample.counts.shape[1], key, features)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from sojourn.core import progress
-from sojourn.core.config import Job, ModelOptions
+from sojourn.core.config import SEQUENTIAL, Job, ModelOptions
 from sojourn.core.errors import ConfigError
 from sojourn.core.time import When
 from sojourn.evaluation.held_out import cross_validate, held_out
@@ -18,8 +18,11 @@ def evaluate(
 ) -> pa.Table:
     run = summarize(job, in_memory, as_of, apart=True)
     summary, threads, scores = run.summary, job.engine.threads, {}
-    if saved:
-        scores[saved] = held_out(read_fitting_model(saved, run), summary.loaders(), threads)
+    model = read_fitting_model(saved, run).model if saved else None
+    if (family := model.family if model else job.model.family) in SEQUENTIAL:
+        raise ConfigError(f"The {family} family's likelihood is not the paper's. Use `backtest`.")
+    if model:
+        scores[str(saved)] = held_out(model, summary.loaders(), threads)
     elif not 2 <= folds <= summary.users:
         raise ConfigError(
             f"folds is {folds}. Give from 2 to the number of users, {summary.users:,}."

@@ -2,38 +2,48 @@
 
 import time
 
-from sojourn import inference
-from sojourn.core import progress
+import numpy as np
+
+from sojourn.core.config import SEQUENTIAL
 from sojourn.core.errors import ConfigError
-from sojourn.models import Model
+from sojourn.evaluation.choosing import SAMPLE, fit_job, possible_moves
+from sojourn.inference.families import Training
+from sojourn.models.fitted import Fitted
 from sojourn.pipelines import ledger
 from sojourn.storage import files
 from sojourn.storage.model_file import read_model, write_model
 from sojourn.storage.runs import Run
+from sojourn.transforms.replay import Replay
 
 
 def fit(run: Run, saved: str | None = None) -> Run:
     """With `saved`, the path of a model.json, that model stands in for the fit."""
-    began, job, summary = time.perf_counter(), run.job, run.summary
+    began = time.perf_counter()
     if saved:
-        model = read_fitting_model(saved, run)
-        notes = [f"Scored with the saved model {saved}."]
+        fitted, notes = read_fitting_model(saved, run), [f"Scored with the saved model {saved}."]
     else:
-        progress.begin("Fitting")
-        model = inference.fit(
-            summary.loaders(), summary.graph, job.options, threads=job.engine.threads
-        )
-        notes = list(model.notes)
-    write_model(files.join(run.work, "model.json"), model, job)
+        fitted = _fit(run)
+        notes = [*fitted.notes, *fitted.model.notes]
+    write_model(files.join(run.work, "model.json"), fitted, run.job)
     return ledger.save(ledger.record(ledger.rewind(run, "fit"), "fit", began, notes))
 
 
-def read_fitting_model(saved: str, run: Run) -> Model:
+def _fit(run: Run) -> Fitted:
+    job, summary, sample = run.job, run.summary, None
+    graph, window = summary.graph, summary.window
+    if job.is_calendar_forecast or job.model.family in SEQUENTIAL:
+        sample = Replay.of(run.work, job, window).sample(*SAMPLE)
+    possible, exposure = possible_moves(job, graph), np.array(summary.exposure)
+    training = Training(summary.loaders(), sample, graph, possible, exposure, job.engine.threads)
+    return fit_job(job, training, summary.engaged(job), int(window.periods[:1].sum()))
+
+
+def read_fitting_model(saved: str, run: Run) -> Fitted:
     """A saved model, if it fits the run's time and states."""
-    model = read_model(saved, run.job)
-    if model.graph.states != run.manifest.states:
+    fitted = read_model(saved, run.job)
+    if fitted.model.graph.states != run.manifest.states:
         raise ConfigError(
-            f"{saved} has the states {list(model.graph.states)}, but the log gives "
+            f"{saved} has the states {list(fitted.model.graph.states)}, but the log gives "
             f"{list(run.manifest.states)}. Set [states].order to the model's, or fit again."
         )
-    return model
+    return fitted

@@ -15,14 +15,14 @@ from sojourn.transforms.engine import run_pipeline
 def forecast(run: Run) -> Run:
     began = time.perf_counter()
     run = ledger.rewind(run, "forecast")
-    model, summary, name = run.model, run.summary, new_folder("runs")
+    fitted, summary, name = run.fitted, run.summary, new_folder("runs")
     folder = files.join(run.output, name)
     with ledger.removed_on_failure(folder):
         progress.begin("Forecasting", summary.users)
-        run_pipeline([summary], Forecast(run.job, model, folder))
+        run_pipeline([summary], Forecast(run.job, fitted.model, folder, shocks=fitted.shocks))
         for table in run.tables:
             files.copy_folder(files.join(run.work, "tables", table), files.join(folder, table))
-        write_model(files.join(folder, "model.json"), model, run.job)
+        write_model(files.join(folder, "model.json"), fitted, run.job)
         run = ledger.record(run.with_manifest(run=name), "forecast", began, [])
         files.write_text(files.join(folder, "report.html"), render_report(run))
         write_manifest(files.join(folder, "manifest.json"), run.manifest)

@@ -24,8 +24,8 @@ def render_report(run: Run) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    model, tables = run.model.to_dict(), run.tables
-    backtest = run.table("backtest").to_pylist() if "backtest" in tables else []
+    fitted = run.fitted
+    model, backtest = fitted.model.to_dict(), fitted.backtest
     return templates.get_template("page.html").render(
         job=run.job,
         manifest=run.manifest,

@@ -1,24 +1,48 @@
-"""model.json: a model, and the kind of time that it is in."""
+"""model.json: a model, the kind of time that it is in, and how well it forecasts."""
+
+from typing import Any
+
+from pydantic import BaseModel
 
 from sojourn.core.config import Job
-from sojourn.core.errors import ConfigError, DataError
-from sojourn.models import Model, load_model
+from sojourn.core.errors import ConfigError
+from sojourn.models import load_model
+from sojourn.models.fitted import Fitted
+from sojourn.models.forecaster import Forecaster
+from sojourn.models.shocks import Shocks
 from sojourn.storage import files
 
 
-def write_model(location: str, model: Model, job: Job) -> None:
-    files.write_json(location, {"time": _time(job)} | model.to_dict())
+class _Saved(BaseModel, extra="allow"):
+    time: dict[str, str | float]
+    shocks: Shocks
+    backtest: list[dict[str, str | float | None]]
 
 
-def read_model(location: str, job: Job) -> Model:
-    content = files.read_json(location)
-    if not isinstance(content, dict) or "time" not in content:
-        raise DataError(f"{location} is not a model. Give the model.json of a run.")
-    if content["time"] != _time(job):
+def write_model(location: str, fitted: Fitted, job: Job) -> None:
+    saved = _Saved(time=_time(job), shocks=fitted.shocks, backtest=fitted.backtest)
+    files.write_json(location, fitted.model.to_dict() | saved.model_dump())
+
+
+def read_model(location: str, job: Job) -> Fitted:
+    saved = files.read_record(location, _Saved)
+    if saved.time != _time(job):
         raise ConfigError(
-            f"{location} was fitted with {content['time']}, but the job has {_time(job)}. "
+            f"{location} was fitted with {saved.time}, but the job has {_time(job)}. "
             "Use the model's [model].period and time_format, or fit again."
         )
+    return Fitted(_load(saved.model_extra or {}), saved.shocks, saved.backtest)
+
+
+def _load(content: dict[str, Any]) -> Forecaster:
+    if content.get("family") == "drift":
+        from sojourn.models.drift import load_drift
+
+        return load_drift(content)
+    if content.get("family") == "renewal":
+        from sojourn.models.renewal import load_renewal
+
+        return load_renewal(content)
     return load_model(content)
 
 

@@ -23,7 +23,8 @@ from sojourn.storage.summary import Rows, Summary, read_summary
 from sojourn.storage.tables import read_table, statistics_table
 
 if TYPE_CHECKING:
-    from sojourn.models import Model
+    from sojourn.models.fitted import Fitted
+    from sojourn.models.forecaster import Forecaster
 
 Stage = Literal["summarize", "fit", "forecast", "publish"]
 
@@ -104,12 +105,16 @@ class Run:
         return Statistics.concatenate([load() for load in self.summary.loaders()])
 
     @property
-    def model(self) -> "Model":
+    def fitted(self) -> "Fitted":
         from sojourn.storage.model_file import read_model
 
         self.require("fit")
         folder = self.folder if self.manifest.run else self.work
         return read_model(files.join(folder, "model.json"), self.job)
+
+    @property
+    def model(self) -> "Forecaster":
+        return self.fitted.model
 
     @property
     def tables(self) -> list[str]:

@@ -38,7 +38,8 @@ class BusinessTables:
 
     @property
     def _interval(self) -> tuple[Floats, Floats]:
-        return self.shocks.interval(self._expected, self.outlook.signup_error[:, :-1] ** 2)
+        signups = (self.outlook.new + self.outlook.signup_error**2)[:, :-1]
+        return self.shocks.interval(self._expected, self.outlook.variance + signups)
 
     @property
     def _engaged(self) -> tuple[Floats, Floats]:

@@ -12,6 +12,7 @@ from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.kernels.business import MEASURES, add_shifted, tally_sequences
 from sojourn.models.forecaster import Belief, Forecaster
+from sojourn.models.newcomers import Newcomers
 from sojourn.models.value import Value
 from sojourn.storage.summary import Summary
 from sojourn.transforms.recipe import Recipe
@@ -30,8 +31,10 @@ class Outlook:
     """(cohorts, ages, states): expected users at the ages still to come."""
     existing: Floats
     """(horizons, states + 1): expected users, and last their revenue."""
+    variance: Floats
+    """(horizons, states): of those users, if they were independent."""
     new: Floats
-    """The same for users who have not signed up yet."""
+    """As `existing`, for users who have not signed up yet."""
     signup_error: Floats
     """How much `new` grows if signups come in one deviation high."""
     signups: Floats
@@ -82,6 +85,7 @@ class Surveyor:
             changes,
             np.zeros((len(grid.names), ages, states)),
             existing=np.zeros((steps, states + 1)),
+            variance=np.zeros((steps, states)),
             new=np.zeros((steps, states + 1)),
             signup_error=np.zeros((steps, states + 1)),
             signups=np.zeros(self.periods + steps),
@@ -98,7 +102,11 @@ class Surveyor:
     def add_existing(
         self, outlook: Outlook, users: Statistics, belief: Belief, probability: Floats
     ) -> None:
-        outlook.existing[:, :-1] += np.einsum("uhs->hs", probability)
+        expected = np.einsum("uhs->hs", probability)
+        outlook.existing[:, :-1] += expected
+        outlook.variance[:] += np.maximum(
+            expected - np.einsum("uhs,uhs->hs", probability, probability), 0
+        )
         if self.value:
             outlook.existing[:, -1] += self.revenue(users, probability).sum(axis=0)
         if not self.periods or not (past := users.sequences):
@@ -114,22 +122,17 @@ class Surveyor:
             known = self.value.by_state[past.states] if self.job.forecast.value else past.amounts
             outlook.actual_revenue[:] += np.bincount(past.period - opening, known, self.periods)
 
-    def add_new(
-        self, outlook: Outlook, users: Statistics, weight: Floats, deviation: Floats
-    ) -> None:
-        """Each stands for `weight` signups in their one period, give or take that share."""
+    def add_new(self, outlook: Outlook, newcomers: Newcomers) -> None:
+        users, asked = newcomers.users, self.job.forecast
         assert users.sequences
-        belief = self.model.posterior(users, past=self.job.forecast.past)
-        shift = users.sequences.first - int(self.recipe.window.end)
-        ahead = np.arange(len(self.job.horizons) - shift.min())
-        values = np.zeros((len(users), len(ahead), len(self.engaged) + 1))
-        values[:, :, :-1] = belief.distribution(ahead, seed=self.job.model.seed)
-        if self.value:
-            values[:, :, -1] = self.revenue(users, values[:, :, :-1])
-        for table, share in (outlook.new, weight), (outlook.signup_error, weight * deviation):
-            add_shifted(values, share, np.zeros_like(shift), shift, table[None])
-        outlook.signups[self.periods :] += np.bincount(shift, weight, len(outlook.new))
-        self._tally(outlook, users.sequences, belief, weight)
+        belief = self.model.posterior(users, past=asked.past)
+        probability = newcomers.distribution(belief, self.job.model.seed, asked.tolerance)
+        revenue = self.revenue(users, probability) if self.value else 0 * probability[:, :, 0]
+        new, error = newcomers.sum(np.dstack([probability, revenue]))
+        outlook.new[:] += new
+        outlook.signup_error[:] += error
+        outlook.signups[self.periods :] += np.bincount(newcomers.shift, newcomers.weight, len(new))
+        self._tally(outlook, users.sequences, belief, newcomers.weight)
 
     def _tally(self, outlook: Outlook, past: Sequences, belief: Belief, weight: Floats) -> None:
         opening, steps = self.recipe.window.periods[0], len(self.job.horizons)

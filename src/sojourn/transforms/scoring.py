@@ -16,8 +16,8 @@ from sojourn.core.errors import ConfigError
 from sojourn.core.limits import MAX_GROUPS
 from sojourn.core.statistics import Statistics
 from sojourn.models.forecaster import Belief, Forecaster
+from sojourn.models.newcomers import Newcomers
 from sojourn.models.shocks import Shocks
-from sojourn.models.signups import forecast_signups, stand_ins
 from sojourn.storage.summary import Summary, Users, feature_column
 from sojourn.storage.tables import write_table
 from sojourn.transforms.business_tables import BusinessTables
@@ -132,26 +132,14 @@ class Scoring:
         """Each stand-in joins the group of the user whom it copies."""
         assert self.sample
         job, window, steps = self.surveyor.job, self.summary.window, len(self.surveyor.job.horizons)
-        if job.forecast.signups is None:
-            past = sum(outlook.signups[:-steps] for outlook in outlooks.values())
-            periods = window.periods[0] + np.arange(self.surveyor.periods + steps)
-            mean, deviation = forecast_signups(np.asarray(past), periods, window.clock)
-        else:
-            mean, deviation = np.broadcast_to(job.forecast.signups, steps), np.zeros(steps)
-        if not mean.any():
-            return
-        newcomers = stand_ins(self.sample, window.periods[0], int(window.end), steps)
-        each, size = (
-            len(newcomers) // steps,
-            max(1, _CHUNK_CELLS // steps // len(self.summary.states)),
+        signups = np.sum([outlook.signups[:-steps] for outlook in outlooks.values()], axis=0)
+        coming = Newcomers.expect(
+            self.sample, signups, int(window.end), steps, job.forecast.signups
         )
-        weight, deviation = np.repeat(mean / each, each), np.repeat(deviation, each)
-        split = job.forecast.split and feature_column(newcomers.features[job.forecast.split])
-        for name, users in _groups(split, len(newcomers)):
-            for some in np.split(users, range(size, len(users), size)):
-                self.surveyor.add_new(
-                    outlooks[name], newcomers[some], weight[some], deviation[some]
-                )
+        split = job.forecast.split and feature_column(coming.users.features[job.forecast.split])
+        for name, users in _groups(split, len(coming.users)):
+            for some in coming.chunks(users):
+                self.surveyor.add_new(outlooks[name], some)
 
 
 def _groups(values: pa.Array | None, users: int) -> Iterator[tuple[Group, Ints]]:

@@ -22,7 +22,7 @@ _DOCUMENT = re.compile(
     re.IGNORECASE,
 )
 _WILDCARD = re.compile(r"[*?\[]")
-_OUTPUT = ("latest.json", "runs", "work")
+_OUTPUT = ("latest.json", "runs", "work", "backtests")
 _BLOCK_BYTES = 1 << 16
 
 
