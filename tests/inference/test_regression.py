@@ -18,6 +18,9 @@ def customers(continuous, size=1_500, seed=0, strength=1.0):
     age, paid = random.uniform(20, 60, size), random.random(size) < 0.3
     level = -1 + strength * (0.03 * (age - age.mean()) + 0.5 * (paid - paid.mean()))
     spread = 0.3 * np.exp(-0.02 * strength * (age - age.mean()))
+    if not continuous:
+        # That is only the tangent at the average user, if log alpha and log beta are to be linear.
+        spread *= expit(-level) / expit(1) * np.exp(expit(-1) * (level + 1))
     statistics, graph = drawn((np.exp if continuous else expit)(level), spread, continuous, random)
     features = {"age": age, "plan": np.where(paid, "paid", "free").astype(object)}
     return replace(statistics, features=features), graph
@@ -34,10 +37,8 @@ def test_with_no_penalty_the_fit_is_the_maximum_of_the_papers_likelihood(continu
     design = np.array([np.ones(300), age / 10 - 4, plan == "paid"], float)
 
     def loss(point):
-        level, log_spread = point.reshape(2, 3) @ design
-        shapes = [np.ones(300), np.exp(-level)] if continuous else expit([level, -level])
         tallies = statistics.counts[:, 1, 0], statistics.exposure[:, 1]
-        return -paper_factor(*tallies, *shapes / np.exp(log_spread), continuous).sum()
+        return -paper_factor(*tallies, *np.exp(point.reshape(2, 3) @ design), continuous).sum()
 
     best = minimize(loss, np.zeros(6)).fun
     assert fitted(statistics, graph, penalty=0).log_likelihood == pytest.approx(-best, abs=1e-5)

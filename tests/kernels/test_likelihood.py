@@ -41,6 +41,7 @@ def test_values_are_scipys_without_the_number_of_orderings(continuous, log_sprea
             law = stats.nbinom(1 / spread, 1 / (1 + spread * mean))
     else:
         mean = expit(level)
+        spread *= np.sqrt(mean * (1 - mean))
         orderings = gammaln(exposure + 1) - gammaln(counts + 1) - gammaln(exposure - counts + 1)
         law = stats.binom(exposure, mean)
         if spread.any():
@@ -74,5 +75,5 @@ def test_the_slope_in_a_vanishing_spread_is_the_overdispersion_score(continuous)
     if continuous:
         score = ((counts - exposure) ** 2 - counts) / 2
     else:
-        score = ((2 * counts - exposure) ** 2 - exposure) / 2
+        score = ((2 * counts - exposure) ** 2 - exposure) / 4
     assert gradient[0] / np.exp(-60) == pytest.approx(weights @ score, rel=1e-10)

@@ -51,7 +51,7 @@ def fit(
     notes: list[str] = []
     if encoding.columns > 1:
         estimate = fit_regression(population, pooled, penalty)
-    if options.segments != 1 and np.isnan(pooled.errors).all():
+    if options.segments != 1 and not pooled.covariance.any():
         notes.append("Fitted 1 segment, as users differ in none of their moves.")
     elif options.segments != 1:
         segmenter, segments = (
@@ -68,7 +68,7 @@ def fit(
         layout,
         encoding,
         estimate.coefficients,
-        estimate.errors,
+        layout.errors(estimate.coefficients, estimate.covariance),
         np.array(estimate.shares),
         estimate.log_likelihood,
         estimate.converged and pooled.converged,

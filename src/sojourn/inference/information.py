@@ -1,9 +1,9 @@
-"""Standard errors with several segments, which allow for not knowing who is in which."""
+"""Uncertainty with several segments, which allows for not knowing who is in which."""
 
 import numpy as np
 
 from sojourn.core.arrays import Floats
-from sojourn.inference.newton import standard_errors
+from sojourn.inference.newton import covariance
 from sojourn.inference.objective import Prior
 from sojourn.inference.population import Population
 from sojourn.models.evidence import Batch, batches
@@ -13,8 +13,8 @@ _MAX_PRODUCTS = 40_000_000_000
 _CELLS = 2_000_000
 
 
-def segment_errors(population: Population, prior: Prior, coefficients: Floats) -> Floats | None:
-    """From the outer products of the sample's gradients, or None if there are too many."""
+def segment_covariance(population: Population, prior: Prior, coefficients: Floats) -> Floats | None:
+    """As in `Estimate`, from the sample's gradients; or None with too many coefficients."""
     free = np.tile(prior.free, (len(coefficients), 1, 1))
     # The first segment's weight is the one that the others are measured against.
     free[0, -1] = False
@@ -30,9 +30,9 @@ def segment_errors(population: Population, prior: Prior, coefficients: Floats) -
             products += gradients @ gradients.T
     precision = np.broadcast_to(prior.precision, free.shape)[free]
     information = products * population.size / len(sample) + np.diag(precision)
-    errors = np.full(free.shape, np.nan)
-    errors[free] = standard_errors(-information, np.ones(size, bool))
-    return errors.reshape(coefficients.shape)
+    whole = covariance(-information, np.ones(size, bool))
+    place = (free.cumsum() - 1).reshape(free.shape)
+    return whole[place[..., None], place[..., None, :]] * free[..., None] * free[..., None, :]
 
 
 def _gradients(batch: Batch, coefficients: Floats) -> Floats:

@@ -92,11 +92,6 @@ def covariance(hessian: Floats, free: Bools) -> Floats:
     return mask * inverse / scales
 
 
-def standard_errors(hessian: Floats, free: Bools) -> Floats:
-    """NaN for the coordinates that are held."""
-    return np.where(free, np.sqrt(covariance(hessian, free).diagonal(axis1=-2, axis2=-1)), np.nan)
-
-
 def _stride(direction: Floats, previous: Floats, gradient: Floats) -> Floats:
     """The step to try."""
     # Along an exponential tail Newton's step is 1 again and again, and each one costs a pass.

@@ -17,13 +17,16 @@ from sojourn.models.evidence import Batch
 TETHER = 1 / 3**2
 # The error in log-likelihood that is good enough for a start.
 ROUGH = 0.1
+# Features move the odds of a segment much more than they move a level, so this ridge is weaker.
+_WEIGHT_PENALTY = 1.0
 
 
 class Estimate(NamedTuple):
-    """Arrays are as in `Model`."""
+    """Other fields are as in `Model`."""
 
     coefficients: Floats
-    errors: Floats
+    covariance: Floats
+    """Within each segment and block. It is zero for the coefficients that are held."""
     log_likelihood: float
     converged: bool
     penalty: tuple[float, float] | None = None
@@ -32,12 +35,14 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of_blocks(
-        cls, width: int, points: Floats, errors: Floats, log_likelihood: float, converged: bool
+        cls, width: int, points: Floats, covariance: Floats, log_likelihood: float, converged: bool
     ) -> Self:
-        """One segment, from (blocks, width * columns) arrays."""
-        shape, weight = (1, len(points) + 1, width, -1), ((0, 1), (0, 0))
-        points, errors = np.pad(points, weight), np.pad(errors, weight, constant_values=np.nan)
-        return cls(points.reshape(shape), errors.reshape(shape), log_likelihood, converged)
+        """One segment, from (blocks, width * columns) points."""
+        points, covariance = (
+            np.concatenate([it, np.zeros((1, *it.shape[1:]))])[None] for it in (points, covariance)
+        )
+        coefficients = points.reshape(*points.shape[:2], width, -1)
+        return cls(coefficients, covariance, log_likelihood, converged)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +57,14 @@ class Prior:
     def around(cls, pooled: Estimate, columns: int, tether: float, penalty: Floats) -> Self:
         """Intercepts are drawn to the pooled fit, and slopes to zero. What it held stays held.
 
-        `penalty` is for levels and weights, and then for log spreads.
+        `penalty` is for levels, and then for log scales.
         """
-        intercepts, free = pooled.coefficients[0, ..., 0], ~np.isnan(pooled.errors[0, ..., 0])
+        intercepts, free = pooled.coefficients[0, ..., 0], pooled.covariance[0].any(axis=2)
         free[-1, 0] = True
         center, precision = np.zeros((2, *intercepts.shape, columns))
         center[..., 0], precision[..., 0] = intercepts, tether
         precision[..., 1:], precision[:-1, 0, 1:] = penalty
+        precision[-1, 0, 1:] = min(penalty[0], _WEIGHT_PENALTY)
         free = np.repeat(free, columns, axis=1)
         return cls(center.reshape(free.shape), precision.reshape(free.shape), free)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from sojourn.core.arrays import Floats
 from sojourn.core.graph import Graph
-from sojourn.inference.newton import resolution, standard_errors
+from sojourn.inference.newton import covariance, resolution
 from sojourn.inference.objective import ROUGH, TETHER, Estimate, Prior, climb_blocks
 from sojourn.inference.population import Population, Sweep, sweep_batches
 from sojourn.inference.survey import Survey, Totals
@@ -41,7 +41,7 @@ def fit_pooled(population: Population, found: Survey) -> Estimate:
     return Estimate.of_blocks(
         width,
         maxima.points[best],
-        standard_errors(maxima.hessians[best], free[best]),
+        covariance(maxima.hessians[best], free[best]),
         float(maxima.values[best].sum()),
         bool(maxima.converged.all()),
     )

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from sojourn.core.arrays import Floats
-from sojourn.inference.newton import Maxima, covariance, resolution, standard_errors
+from sojourn.inference.newton import Maxima, covariance, resolution
 from sojourn.inference.objective import ROUGH, TETHER, Estimate, Prior, climb_blocks
 from sojourn.inference.population import Population
 
@@ -45,13 +45,13 @@ def fit_regression(population: Population, pooled: Estimate, penalty: float | No
     free = prior.free.copy()
     points[flat, : encoding.columns] = free[flat, : encoding.columns] = 0
     points[flat, 0] = -np.inf
-    errors = standard_errors(hessians, free)
-    estimate = Estimate.of_blocks(width, points, errors, log_likelihood, bool(converged.all()))
+    uncertainty = covariance(hessians, free)
+    estimate = Estimate.of_blocks(width, points, uncertainty, log_likelihood, bool(converged.all()))
     return estimate._replace(penalty=(float(strength[0]), float(strength[1])))
 
 
 def _choose_penalty(maxima: Maxima, prior: Prior, columns: int) -> Floats:
-    """For levels and for log spreads, by MacKay's updates on the likelihood's quadratic model."""
+    """For levels and for log scales, by MacKay's updates on the likelihood's quadratic model."""
     place = np.arange(prior.free.shape[1])
     slopes = prior.free & (place % columns > 0)
     groups = np.array([slopes & (place >= columns), slopes & (place < columns)])

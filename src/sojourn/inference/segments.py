@@ -7,7 +7,7 @@ import numpy as np
 
 from sojourn.core.arrays import Floats
 from sojourn.inference.em import Climb, ascend
-from sojourn.inference.information import MAX_COEFFICIENTS, segment_errors
+from sojourn.inference.information import MAX_COEFFICIENTS, segment_covariance
 from sojourn.inference.objective import TETHER, Estimate, Prior
 from sojourn.inference.passes import side_by_side
 from sojourn.inference.population import Population
@@ -58,16 +58,16 @@ class Segmenter:
         order = np.argsort(-sizes, kind="stable")
         coefficients = climb.point[order].reshape(layout.shape(segments, encoding.columns))
         coefficients[:, -1] -= coefficients[0, -1].copy()
-        errors = segment_errors(population, self.prior, coefficients)
+        covariance = segment_covariance(population, self.prior, coefficients)
         note = f"No standard errors, as the segments have over {MAX_COEFFICIENTS:,} coefficients."
         return Estimate(
             coefficients,
-            np.full(coefficients.shape, np.nan) if errors is None else errors,
+            np.zeros_like(climb.likelihood.hessian) if covariance is None else covariance,
             float(climb.likelihood.value),
             climb.converged,
             self.single.penalty,
             tuple(sizes[order] / sizes.sum()),
-            (note,) if errors is None else (),
+            (note,) if covariance is None else (),
         )
 
     def choose(self, most: int) -> tuple[int, str]:

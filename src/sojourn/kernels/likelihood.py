@@ -39,6 +39,17 @@ def _beta_binomial(count: float, exposure: float, mean: float, rest: float, spre
 
 
 @inline_kernel
+def _lone_stick(count: float, exposure: float, mean: float, rest: float, scale: float) -> Terms:
+    """`_beta_binomial` in terms of `1 / sqrt(alpha * beta)`, in place of the spread."""
+    value, level, spread, levels, both, spreads = _beta_binomial(
+        count, exposure, mean, rest, scale * math.sqrt(mean * rest)
+    )
+    tilt = 0.5 - mean
+    levels += tilt * (2 * both + tilt * spreads) - mean * rest * spread
+    return value, level + tilt * spread, spread, levels, both + tilt * spreads, spreads
+
+
+@inline_kernel
 def _gamma_poisson(count: float, exposure: float, mean: float, spread: float) -> Terms:
     """One factor of the paper's eq. 5."""
     expected = mean * exposure
@@ -62,10 +73,11 @@ def block_terms(tallies: Floats, parameters: Floats, continuous: bool) -> Floats
     """(sets, terms, rows): each row's log-likelihood, its gradient and its Hessian's lower half.
 
     `tallies` is (1 + edges, rows): exposure, then counts. `parameters` is (sets, 1 + edges, rows or
-    1): the spread, then each edge's odds or rate. Derivatives are by their logarithms. Rows with no
+    1): the scale, then each edge's odds or rate. Derivatives are by their logarithms. Rows with no
     exposure count for nothing.
 
-    Several edges make a Dirichlet row: a stick's spread is the row's over the mean length left.
+    The scale is the spread, except for a lone stick. Several edges make a Dirichlet row, in which
+    a stick's spread is the row's over the mean length left.
     """
     size, rows = tallies.shape
     terms = np.zeros((len(parameters), 1 + size + size * (size + 1) // 2, rows))
@@ -83,8 +95,12 @@ def block_terms(tallies: Floats, parameters: Floats, continuous: bool) -> Floats
                 else:
                     rest = 1 / (1 + odds)
                     means[reached] = mean = odds * rest if rest else 1.0
-                    # A share that is certain cannot vary.
-                    stick = _beta_binomial(count, left, mean, rest, spread if mean * rest else 0.0)
+                    if size == 2:
+                        stick = _lone_stick(count, left, mean, rest, spread)
+                    else:
+                        # A share that is certain cannot vary.
+                        own = spread if mean * rest else 0.0
+                        stick = _beta_binomial(count, left, mean, rest, own)
                     left, spread = left - count, spread * (1 + odds) if rest else 0.0
                 for term in range(6):
                     sticks[reached, term] = stick[term]

@@ -18,6 +18,7 @@ def edge_effects(
     """A record for each edge of one segment. Standard errors are by the delta method."""
     graph = layout.graph
     means, spreads = layout.moments(coefficients[..., :1], np.ones((1, 1)))
+    coefficients = layout.readable(coefficients)
     left = np.ones(len(graph.states))
     for edge, (source, target) in enumerate(graph.edges):
         level, log_spread = (layout.block[edge], layout.line[edge]), (layout.block[edge], 0)

@@ -1,10 +1,13 @@
 """Where a model's coefficients are, and what they mean.
 
 They fill one array of (segments, blocks + 1, width, columns). A block is the edges that share a
-spread: one edge, or in the Dirichlet family all of a state's. Its first line gives the log spread,
+spread: one edge, or in the Dirichlet family all of a state's. Its first line gives the log scale,
 and the next give its edges' levels. The first line of the extra block gives the log of the
 segment's weight. Each line is linear in the design, whose first column is the intercept. An
 intercept is infinite on a boundary, and unused lines are zero.
+
+The scale is the spread, except for a lone stick (a block of one edge, in discrete time). There it
+is `1 / sqrt(alpha * beta)`, which makes log alpha and log beta linear, as in the paper.
 """
 
 from dataclasses import dataclass
@@ -63,11 +66,37 @@ class Layout:
         for edge in np.flatnonzero(self.line > 1):
             spread[edge] = spread[edge - 1] * np.where(certain[edge - 1], 1, 1 + odds[edge - 1])
         spread[certain] = 0
-        return np.divide(odds, 1 + odds, out=np.ones_like(odds), where=odds < np.inf), spread
+        mean = np.divide(odds, 1 + odds, out=np.ones_like(odds), where=odds < np.inf)
+        lone = self.sizes[self.block] == 1
+        spread[lone] *= np.sqrt(mean[lone] / (1 + odds[lone]))
+        return mean, spread
+
+    def readable(self, coefficients: Floats) -> Floats:
+        """With each log scale replaced by the log spread's tangent at the average user."""
+        offset, tilt = self._tangent(coefficients)
+        result = coefficients.copy()
+        result[..., 0, 0] += offset
+        result[..., 0, 1:] += tilt[..., None] * coefficients[..., 1, 1:]
+        return result
+
+    def errors(self, coefficients: Floats, covariance: Floats) -> Floats:
+        """Standard errors of `readable`, from each block's covariance. NaN where that is zero."""
+        columns, tilt = coefficients.shape[-1], self._tangent(coefficients)[1][..., None]
+        variance = covariance.diagonal(0, -2, -1).reshape(coefficients.shape).copy()
+        shared = covariance.diagonal(columns, -2, -1)[..., :columns]
+        variance[..., 0, :] += tilt * (2 * shared + tilt * variance[..., 1, :])
+        return np.sqrt(np.where(variance > 0, variance, np.nan))
+
+    def _tangent(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """For each segment and block, log spread less log scale, and its slope by the level."""
+        lone = np.append(self.sizes == 1, False) & (not self.graph.continuous)
+        lone = lone & np.isfinite(coefficients[..., :2, 0]).all(axis=-1)
+        half = np.where(lone, coefficients[..., 1, 0] / 2, 0)
+        return -np.logaddexp(half, -half) * lone, -np.tanh(half) / 2
 
 
 def parameters(coefficients: Floats, design: Floats) -> Floats:
-    """From (sets, lines, columns) to (sets, lines, rows or 1): the spread, then odds or rates."""
+    """From (sets, lines, columns) to (sets, lines, rows or 1): the scale, then odds or rates."""
     with np.errstate(over="ignore"):
         values = np.exp(_predictors(coefficients, design), order="C")
     np.minimum(values[:, 0], _MAX_SPREAD, out=values[:, 0])

@@ -25,7 +25,7 @@ class Model:
     coefficients: Floats
     """As `sojourn.models.layout` describes them. The largest segment is first."""
     errors: Floats
-    """Their standard errors, or NaN where there is none, as on a boundary."""
+    """Standard errors of `Layout.readable`, or NaN where there is none, as on a boundary."""
     shares: Floats
     """(segments,) of the users that it was fitted to."""
     log_likelihood: float
@@ -34,7 +34,7 @@ class Model:
     notes: tuple[str, ...] = ()
     """Sentences on the parameters that lie on a boundary, and on what the fit chose."""
     penalty: tuple[float, float] | None = None
-    """The ridge on features' effects on levels and on log spreads, if there are any."""
+    """The ridge on features' effects on levels and on log scales, if there are any."""
 
     @property
     def graph(self) -> Graph:
