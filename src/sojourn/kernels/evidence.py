@@ -15,23 +15,24 @@ def split_by_edge(
 
     In discrete time an edge is exposed to the moves that no earlier edge of its state took.
     """
-    result = np.zeros((2, len(edges), len(counts)))
-    for user in range(len(counts)):
-        source, left = -1, 0.0
-        for edge in range(len(edges)):
-            if edges[edge, 0] != source:
-                source = edges[edge, 0]
-                left = exposure[user, source]
-                if left and not continuous:
-                    # The model can learn nothing from a move that it rules out.
-                    for target in range(len(allowed)):
-                        if not allowed[source, target]:
-                            left -= counts[user, source, target]
-            if left or continuous:
-                count = counts[user, source, edges[edge, 1]]
-                result[0, edge, user], result[1, edge, user] = count, left
-                if not continuous:
-                    left -= count
+    size = len(counts)
+    result = np.empty((2, len(edges), size))
+    for edge in range(len(edges)):
+        source, target = edges[edge, 0], edges[edge, 1]
+        taken, left = result[0, edge], result[1, edge]
+        if edge and edges[edge - 1, 0] == source and not continuous:
+            for user in range(size):
+                left[user] = result[1, edge - 1, user] - result[0, edge - 1, user]
+        else:
+            for user in range(size):
+                left[user] = exposure[user, source]
+            for other in range(len(allowed)):
+                # The model can learn nothing from a move that it rules out.
+                if not continuous and not allowed[source, other]:
+                    for user in range(size):
+                        left[user] -= counts[user, source, other]
+        for user in range(size):
+            taken[user] = counts[user, source, target]
     return result
 
 
@@ -51,36 +52,36 @@ def list_rows(
     slots = np.zeros(capacity, np.int32)
     tallies, sums = np.empty((1 + edges, size)), np.empty(size)
     users, rows = np.empty(size, np.int32), np.empty(size, np.int32)
-    bits = exposure.view(np.uint64)
     listed = used = 0
+    # Apart and with no branch, because who has data is unpredictable.
     for user in range(size):
-        if exposure[user] == 0 and counts[0, user] == 0:
-            continue
-        row = -1
+        users[np.uint64(listed)] = user
+        listed += (exposure[user] != 0) | (counts[0, user] != 0)
+    bits, mask = exposure.view(np.uint64), np.uint64(capacity - 1)
+    for entry in range(listed):
+        user, row = np.uint64(users[entry]), np.uint64(used)
         if merge:
             word = bits[user]
             for edge in range(edges):
-                word = mix(word + np.uint64(np.int64(counts[edge, user])))
-            slot = np.int64(word) & (capacity - 1)
+                word = word * np.uint64(1_000_003) + np.uint64(np.int64(counts[edge, user]))
+            slot = mix(word) & mask
             while slots[slot]:
-                other = slots[slot] - 1
+                other = np.uint64(slots[slot] - 1)
                 same = tallies[0, other] == exposure[user]
                 for edge in range(edges):
                     same &= tallies[1 + edge, other] == counts[edge, user]
                 if same:
                     row = other
                     break
-                slot = (slot + 1) & (capacity - 1)
-            if row < 0:
-                slots[slot] = used + 1
-        if row < 0:
-            row, used = used, used + 1
+                slot = (slot + np.uint64(1)) & mask
+            slots[slot] = row + np.uint64(1)
+        if row == np.uint64(used):
             tallies[0, row], sums[row] = exposure[user], 0
             for edge in range(edges):
                 tallies[1 + edge, row] = counts[edge, user]
+            used += 1
         sums[row] += weights[user]
-        users[listed], rows[listed] = user, row
-        listed += 1
+        rows[entry] = row
     packed = np.empty((1 + edges, used))
     for column in range(1 + edges):
         for row in range(used):
