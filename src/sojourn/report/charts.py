@@ -61,7 +61,7 @@ def line_chart(
         points(joined, lines["existing"]),
         band,
         round(float(joined[0]), 1),
-        [(round(x[mark], 1), labels[mark]) for mark in marks],
+        [(round(float(x[mark]), 1), labels[mark]) for mark in marks],
         [(round(y, 1), _short(tick)) for y, tick in zip(height(ticks), ticks, strict=True)],
     )
 
