@@ -1,0 +1,54 @@
+"""Which moves a stick is fitted to, and from which cut-offs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.core.arrays import Bools, Floats, Ints
+from sojourn.models.renewal.anniversaries import LEVEL
+from sojourn.models.renewal.moves import Moves
+
+_MOST_COPIES = 3
+_DURATIONS = 400
+
+
+class Rows(NamedTuple):
+    entries: Ints
+    steps: Ints
+    """Periods between the cut-off and the entry."""
+    outcome: Bools
+    weight: Floats
+
+
+def draw_rows(
+    moves: Moves, entries: Ints, outcome: Bools, budget: int, random: np.random.Generator
+) -> Rows:
+    """About `budget` weighted rows that stand for all the entries, in the order of their cut-offs.
+
+    Surprising moves are kept and routine ones thinned. Those of a small log are seen several times.
+    """
+    cell = np.minimum(moves.duration[entries], _DURATIONS) * len(LEVEL) + moves.kind[entries]
+    cell = 2 * cell + outcome
+    counts = np.bincount(cell, minlength=2 * (_DURATIONS + 1) * len(LEVEL)).reshape(-1, 2)
+    pooled = counts.sum(axis=0) / len(cell)
+    # The pooled share is a floor, so that no row of a quiet cell stands for very many.
+    surprise = (counts[:, ::-1] + pooled[::-1]) / (counts.sum(axis=1, keepdims=True) + 1)
+    surprise = np.maximum(surprise, pooled.min() / 2).ravel()
+    used = np.flatnonzero(counts)
+    counts, scale = counts.ravel()[used], 1.0
+    for _ in range(12):
+        scale *= budget / (counts @ np.minimum(scale * surprise[used], 1))
+    expected = np.minimum(scale * surprise, 1)
+    kept = np.flatnonzero(random.random(len(cell), np.float32) < expected[cell])
+    copies = int(np.clip(budget // len(cell), 1, _MOST_COPIES))
+    share = (np.arange(copies) + random.random((len(kept), 1))).ravel() / copies
+    kept = np.repeat(kept, copies)
+    entries = entries[kept]
+    # Steps are about uniform in their logarithm, and depend on nothing that happened.
+    known = entries - moves.sequences.offsets[moves.user[entries]] + 1
+    near = moves.terms.pace.short
+    steps = near * ((1 + np.minimum(known, moves.terms.pace.reach) / near) ** share - 1)
+    steps = np.minimum(steps.astype(np.int64), known - 1)
+    order = np.argsort(entries - steps, kind="stable")
+    kept = kept[order]
+    return Rows(entries[order], steps[order], outcome[kept], 1 / copies / expected[cell[kept]])

@@ -1,0 +1,59 @@
+"""When a spell comes up for renewal, by the calendar.
+
+A kind of anniversary is 0 for none, or 1 + 3 * cycle + nearness. The cycles are the short one (a
+month, or with monthly periods a quarter), its first turn, the year, and the first year. Nearness 0
+is the period of the date itself. With weeks, whose spells began on any of seven days, 1 and 2 are
+weeks less likely to hold it; otherwise they are the period after and the period before.
+"""
+
+import numpy as np
+
+from sojourn.core.arrays import Ints
+from sojourn.core.time import Clock
+
+LEVEL = np.repeat([0, 1, 2], [1, 6, 6])
+
+# Yearly dates are also turns of the short cycle, which a log under a year can fall back on.
+_NESTING = np.array([[1, 1, 1, 1], [0, 1, 0, 0], [0, 0, 1, 1], [0, 0, 0, 1]])
+COLUMNS = np.pad(np.kron(_NESTING, np.eye(3)), ((0, 0), (1, 0)))
+"""(columns, kinds)"""
+
+_PER_YEAR = {"month": 12, "quarter": 4}
+
+
+def anniversary_kinds(clock: Clock, first: int, periods: int, durations: int) -> Ints:
+    """(periods, durations) uint8: the kind in period `first + p` of a spell begun d before it."""
+    if clock.period in ("day", "week"):
+        return _by_date(clock, first, periods, durations)
+    kinds = np.zeros(durations + 1, np.uint8)
+    if year := _PER_YEAR.get(str(clock.period)):
+        if year == 12:
+            kinds[3::3] = 1
+        for nearness, shift in (2, -1), (1, 1), (0, 0):
+            kinds[year + shift :: year] = 7 + nearness
+            kinds[year + shift : year + shift + 1] = 10 + nearness
+    return np.tile(kinds[:durations], (periods, 1))
+
+
+def _by_date(clock: Clock, first: int, periods: int, durations: int) -> Ints:
+    length = 1 if clock.period == "day" else 7
+    start = np.arange(first - durations, first + periods)[:, None]
+    turn = np.arange(1, durations * length // 28 + 2)
+    cycle = np.where(turn % 12, turn == 1, 2 + (turn == 12))
+    # (days of the first period, starts, turns), with the 31st due on a shorter month's last day.
+    day = clock.names(start) + np.arange(length)[:, None, None]
+    month = day.astype("M8[M]")
+    date = np.minimum(
+        (month + turn).astype("M8[D]") + (day - month), (month + turn + 1).astype("M8[D]") - 1
+    )
+    due = (date - clock.names(np.array(0))).astype(np.int64) // length
+    if length == 1:
+        marks = [(due[0] - 1, np.array(2)), (due[0] + 1, np.array(1)), (due[0], np.array(0))]
+    else:
+        marks = [(it, np.digitize((due == it).sum(axis=0), [4, 2], True)) for it in due[[0, -1]]]
+    kinds = np.zeros((periods, durations), np.uint8)
+    for period, nearness in marks:
+        inside = (period >= first) & (period < first + periods) & (period - start < durations)
+        kind = np.broadcast_to(1 + 3 * cycle + nearness, inside.shape)
+        kinds[period[inside] - first, (period - start)[inside]] = kind[inside]
+    return kinds

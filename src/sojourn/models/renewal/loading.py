@@ -1,0 +1,68 @@
+"""Reading a saved renewal model, which may come from another version or have been edited."""
+
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError, model_validator
+
+from sojourn.core.errors import DataError
+from sojourn.core.graph import Graph
+from sojourn.core.limits import MAX_STATES
+from sojourn.models.renewal.model import FORMAT_VERSION, RenewalModel
+from sojourn.models.renewal.terms import Stick, Terms
+
+
+class _Saved(BaseModel):
+    """The effects are written for people, and follow from the rest."""
+
+    log_likelihood: FiniteFloat
+    converged: bool
+    notes: tuple[str, ...]
+    states: Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_STATES)]
+    allowed: list[set[int]]
+    terms: Terms
+    sticks: tuple[Stick, ...]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        """Kernels check no bounds, so every index is checked here."""
+        known = set(range(len(self.states)))
+        named = set[int]().union(*self.allowed, *(stick.watched for stick in self.sticks))
+        if len(self.allowed) != len(known) or not named <= known:
+            raise ValueError("its moves name states that it lacks")
+        expected = []
+        for source, targets in enumerate(self.allowed):
+            first = next((it for it in self.sticks if it.source == source), None)
+            order = (first.target, *first.rivals) if first else tuple(targets)
+            if sorted(order) != sorted(targets):
+                raise ValueError("its sticks are not those that its moves call for")
+            expected += [(source, it, order[rank + 1 :]) for rank, it in enumerate(order[:-1])]
+        if expected != [(it.source, it.target, it.rivals) for it in self.sticks]:
+            raise ValueError("its sticks are not those that its moves call for")
+        for stick in self.sticks:
+            widths = self.terms.widths(stick)
+            sizes = {block: len(values) for block, values in stick.coefficients.items()}
+            if not sizes.items() <= widths.items() or len(stick.errors) != sizes.get("features", 0):
+                raise ValueError("coefficients are not those that its terms call for")
+        return self
+
+
+def load_renewal(content: dict[str, Any]) -> RenewalModel:
+    """The inverse of `RenewalModel.to_dict`. Keys that it does not know are ignored."""
+    if (version := content.get("format_version")) != FORMAT_VERSION:
+        raise DataError(
+            f"The renewal model has format version {version!r}, but this sojourn reads "
+            f"{FORMAT_VERSION}. Upgrade sojourn, or fit the model again."
+        )
+    try:
+        saved = _Saved.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        parts = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+        reason = ": ".join(filter(None, parts))
+        raise DataError(f"The saved model is damaged ({reason}). Fit it again.") from None
+    allowed = np.array([[it in row for it in range(len(saved.states))] for row in saved.allowed])
+    graph = Graph(saved.states, allowed, continuous=False)
+    return RenewalModel(
+        graph, saved.terms, saved.sticks, saved.log_likelihood, saved.converged, saved.notes
+    )

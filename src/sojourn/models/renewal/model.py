@@ -1,0 +1,115 @@
+"""A fitted model of the renewal family."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.arrays import Floats
+from sojourn.core.graph import Graph
+from sojourn.core.statistics import Statistics
+from sojourn.models.renewal.belief import RenewalBelief
+from sojourn.models.renewal.moves import Moves, sequences_of
+from sojourn.models.renewal.terms import Stick, Terms
+
+FORMAT_VERSION = 1
+
+_BATCH_ROWS = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class RenewalModel:
+    graph: Graph
+    terms: Terms
+    sticks: tuple[Stick, ...]
+    """By source, and then in the order in which they are broken."""
+    log_likelihood: float
+    """Of the moves it was fitted to, each seen from its cut-off; an estimate if they were many."""
+    converged: bool
+    notes: tuple[str, ...] = ()
+
+    @property
+    def family(self) -> str:
+        return "renewal"
+
+    def posterior(self, statistics: Statistics, past: bool = True) -> RenewalBelief:
+        """Without their `past`, users count as having just arrived in their current state."""
+        if not past:
+            sequences = sequences_of(statistics)
+            last, period = sequences.offsets[1:] - 1, sequences.end - 1
+            fresh = replace(
+                sequences,
+                first=period,
+                born=period,
+                offsets=np.arange(len(last) + 1),
+                states=sequences.states[last],
+                days=sequences.days[last],
+                amounts=None,
+            )
+            statistics = replace(statistics, sequences=fresh)
+        return RenewalBelief(self.graph, self.terms, self.sticks, statistics)
+
+    def score(self, statistics: Statistics) -> Floats:
+        """(users,) log-likelihoods, each move forecast from the period before it."""
+        scores = np.zeros(len(statistics))
+        if not len(statistics):
+            return scores
+        moves = Moves.of(statistics, self.terms)
+        for stick in self.sticks:
+            faced = np.isin(moves.target, (stick.target, *stick.rivals))
+            entries = np.flatnonzero(faced & (moves.source == stick.source))
+            for first in range(0, len(entries), _BATCH_ROWS):
+                some = entries[first : first + _BATCH_ROWS]
+                columns = moves.columns(stick, some, np.zeros_like(some))
+                odds = sum(stick.effect(*it).astype(np.float64) for it in columns.items())
+                against = np.where(moves.target[some] == stick.target, -odds, odds)
+                np.subtract.at(scores, moves.user[some], np.logaddexp(0, against))
+        allowed = self.graph.allowed
+        possible = allowed | np.diag(~allowed.any(axis=1))
+        scores[statistics.counts[:, ~possible].any(axis=1)] = -np.inf
+        return scores
+
+    def effects(self) -> list[dict[str, Any]]:
+        """For each move, the factor by which a feature changes its chance, near the pooled rates.
+
+        That is with the same history, and away from anniversaries.
+        """
+        states, records = self.graph.states, []
+        for source, name in enumerate(states):
+            sticks = [stick for stick in self.sticks if stick.source == source]
+            for target in np.flatnonzero(self.graph.allowed[source]) if sticks else ():
+                features = self._feature_effects(sticks, target)
+                records.append({"source": name, "target": states[target], "features": features})
+        return records
+
+    def to_dict(self) -> dict[str, Any]:
+        """Strict JSON for `load_renewal`."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "family": self.family,
+            "log_likelihood": self.log_likelihood,
+            "converged": self.converged,
+            "notes": list(self.notes),
+            "states": list(self.graph.states),
+            "allowed": [np.flatnonzero(targets).tolist() for targets in self.graph.allowed],
+            "effects": self.effects(),
+            "terms": self.terms.model_dump(mode="json"),
+            "sticks": [stick.model_dump(mode="json") for stick in self.sticks],
+        }
+
+    def _feature_effects(self, sticks: list[Stick], target: int) -> list[dict[str, Any]]:
+        contrasts = self.terms.encoding.contrasts
+        steps = np.array([contrast.step for contrast in contrasts])
+        ratio, variance = np.ones(len(steps)), np.zeros(len(steps))
+        for stick in sticks:
+            if stick.errors and target in (stick.target, *stick.rivals):
+                chance, sign = (stick.rate, 1) if target == stick.target else (1 - stick.rate, -1)
+                odds = np.exp(sign * steps * stick.coefficients["features"]) * chance / (1 - chance)
+                ratio *= odds / (1 + odds) / chance
+                variance += (steps * stick.errors / (1 + odds)) ** 2
+        errors = ratio * np.sqrt(variance)
+        return [
+            {"feature": it.feature, "change": it.change, "ratio": value, "ratio_error": error}
+            for it, value, error in zip(contrasts, ratio.tolist(), errors.tolist(), strict=True)
+            if error
+        ]

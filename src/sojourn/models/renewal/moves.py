@@ -1,0 +1,85 @@
+"""Observed moves as rows of a regression, each seen from a cut-off before it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sojourn.core.arrays import Floats, Ints
+from sojourn.core.errors import DataError
+from sojourn.core.sequences import Sequences
+from sojourn.core.statistics import Statistics
+from sojourn.models.renewal.anniversaries import COLUMNS, LEVEL, anniversary_kinds
+from sojourn.models.renewal.terms import HISTORY, Block, Stick, Terms, history_columns
+
+
+@dataclass(frozen=True, eq=False)
+class Moves:
+    """A value for each entry, which describes the move out of it. Stays are moves too."""
+
+    terms: Terms
+    sequences: Sequences
+    size: int
+    features: Floats
+    """(columns, users)"""
+    user: Ints
+    source: Ints
+    """`size` at a user's last entry, which no move follows."""
+    target: Ints
+    duration: Ints
+    """Periods spent in the source, this entry included."""
+    kind: Ints
+    """Of anniversary."""
+
+    @classmethod
+    def of(cls, statistics: Statistics, terms: Terms) -> Self:
+        sequences, size = sequences_of(statistics), statistics.counts.shape[1]
+        states, offsets = sequences.states, sequences.offsets
+        source, target = states.copy(), np.roll(states, -1)
+        source[offsets[1:] - 1] = size
+        ends = np.flatnonzero(source != target) + 1
+        lengths = np.diff(ends, prepend=0)
+        duration = np.arange(1, len(states) + 1) - np.repeat(ends - lengths, lengths)
+        first, longest = int(sequences.first.min()), int(lengths.max())
+        kinds = anniversary_kinds(
+            terms.clock, first + 1, int(sequences.end.max()) - first, longest + 1
+        )
+        kind = kinds.take((sequences.period - first) * (longest + 1) + duration)
+        features = terms.encoding.design(statistics)[1:].astype(np.float32)
+        return cls(terms, sequences, size, features, sequences.user, source, target, duration, kind)
+
+    def columns(self, stick: Stick, entries: Ints, steps: Ints) -> dict[Block, Floats]:
+        """With the history of `steps` periods earlier. `entries - steps` must ascend."""
+        terms, sequences = self.terms, self.sequences
+        user, duration, kind = self.user[entries], self.duration[entries], self.kind[entries]
+        period = sequences.first[user] + entries - sequences.offsets[user] + 1
+        sources = range(stick.source, stick.source + 1)
+        past = terms.past(sequences, user, entries - steps, sources, self.size)
+        history = history_columns(stick, past, past.counts[0])
+        fade, later = terms.fade(steps).astype(np.float32), duration <= steps
+        factors = ~later, ~later * fade, later, later * fade
+        features = self.features[:, user]
+        return {
+            "intercept": np.ones((1, len(entries)), np.float32),
+            "duration": terms.curve(duration),
+            "spikes": spike_columns(stick, duration),
+            "anniversary": COLUMNS.astype(np.float32)[:, kind],
+            "age": terms.curve(period - sequences.born[user]),
+            **terms.seasons(period),
+            "features": features,
+            "plans": np.vstack([features * (LEVEL[kind] == level) for level in (1, 2)]),
+            **{block: history * factor for block, factor in zip(HISTORY, factors, strict=True)},
+        }
+
+
+def spike_columns(stick: Stick, duration: Ints) -> Floats:
+    return (duration == np.array(stick.spikes, np.int64)[:, None]).astype(np.float32)
+
+
+def sequences_of(statistics: Statistics) -> Sequences:
+    if statistics.sequences is None:
+        raise DataError(
+            "The renewal family needs each user's past period by period, and these statistics "
+            "have only counts. Take them from a Replay of a job with periods."
+        )
+    return statistics.sequences
