@@ -79,7 +79,7 @@ def recall(
     for query in range(len(cuts)):
         if begins[query] != begin:
             entry = begin = begins[query]
-            state, previous, duration, moves = np.int64(states[entry]), -1, 1, 0
+            state, previous, duration, moves = np.int64(states[entry]).item(), -1, 1, 0
             short = long = logs[days[entry]]
             for i in range(size):
                 shares[0, i] = shares[1, i] = i == state
@@ -87,7 +87,7 @@ def recall(
                     counts[i, j] = 0
         while entry < cuts[query]:
             entry += 1
-            now = np.int64(states[entry])
+            now = np.int64(states[entry]).item()
             counts[state, now] += 1
             if now != state:
                 previous, state, duration, moves = state, now, 0, moves + 1

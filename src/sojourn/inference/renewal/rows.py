@@ -9,7 +9,6 @@ from sojourn.models.renewal.anniversaries import LEVEL
 from sojourn.models.renewal.moves import Moves
 
 _MOST_COPIES = 3
-_DURATIONS = 400
 
 
 class Rows(NamedTuple):
@@ -18,6 +17,8 @@ class Rows(NamedTuple):
     """Periods between the cut-off and the entry."""
     outcome: Bools
     weight: Floats
+    tally: Ints
+    """(durations, 2): failures and successes among all the entries, drawn or not."""
 
 
 def draw_rows(
@@ -27,9 +28,10 @@ def draw_rows(
 
     Surprising moves are kept and routine ones thinned. Those of a small log are seen several times.
     """
-    cell = np.minimum(moves.duration[entries], _DURATIONS) * len(LEVEL) + moves.kind[entries]
-    cell = 2 * cell + outcome
-    counts = np.bincount(cell, minlength=2 * (_DURATIONS + 1) * len(LEVEL)).reshape(-1, 2)
+    duration = moves.duration[entries]
+    tally = np.bincount(2 * duration + outcome, minlength=2 * duration.max() + 2).reshape(-1, 2)
+    cell = 2 * (duration * len(LEVEL) + moves.kind[entries]) + outcome
+    counts = np.bincount(cell, minlength=tally.size * len(LEVEL)).reshape(-1, 2)
     pooled = counts.sum(axis=0) / len(cell)
     # The pooled share is a floor, so that no row of a quiet cell stands for very many.
     surprise = (counts[:, ::-1] + pooled[::-1]) / (counts.sum(axis=1, keepdims=True) + 1)
@@ -51,4 +53,5 @@ def draw_rows(
     steps = np.minimum(steps.astype(np.int64), known - 1)
     order = np.argsort(entries - steps, kind="stable")
     kept = kept[order]
-    return Rows(entries[order], steps[order], outcome[kept], 1 / copies / expected[cell[kept]])
+    weight = 1 / copies / expected[cell[kept]]
+    return Rows(entries[order], steps[order], outcome[kept], weight, tally)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
-from sojourn.core.arrays import Floats, Ints
+from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.inference.renewal.logistic import Logistic, choose_ridges
 from sojourn.inference.renewal.rows import Rows
 from sojourn.models.renewal.moves import Moves, spike_columns
@@ -61,7 +61,7 @@ def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> Fi
     for _ in range(_ROUNDS):
         found = problem.climb(point, ridge, _ROUGH)
         ridge = choose_ridges(found, ridge, block[varies], usual)
-        added = _find_spikes(problem, found.points[0], duration, stick.spikes)
+        added = _find_spikes(problem, found.points[0], duration, rows.tally, stick.spikes)
         stick = stick.model_copy(update={"spikes": (*stick.spikes, *added)})
         design = np.vstack(
             [design, spike_columns(stick, duration)[len(stick.spikes) - len(added) :]]
@@ -89,7 +89,11 @@ def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> Fi
 
 
 def _starting_point(
-    problem: Logistic, stick: Stick, start: Stick | None, columns: dict[Block, Floats], varies: Ints
+    problem: Logistic,
+    stick: Stick,
+    start: Stick | None,
+    columns: dict[Block, Floats],
+    varies: Bools,
 ) -> Floats:
     """The likelier of the pooled rate and an earlier fit."""
     points = []
@@ -103,14 +107,16 @@ def _starting_point(
 
 
 def _find_spikes(
-    problem: Logistic, point: Floats, duration: Ints, known: tuple[int, ...]
+    problem: Logistic, point: Floats, duration: Ints, tally: Ints, known: tuple[int, ...]
 ) -> list[int]:
     """Durations that the fit misses by more than chance would, given how many were tried."""
     chance, weight = problem.chances(point)[0], problem.weight
-    deviance = np.zeros(duration.max() + 1)
-    for seen, fitted in (problem.outcome, chance), (~problem.outcome, 1 - chance):
-        observed, expected = (np.bincount(duration, weight * it) for it in (seen, fitted))
-        deviance += 2 * xlogy(observed, observed / np.maximum(expected, 1e-12))
+    fitted = np.stack(
+        [np.bincount(duration, weight * it, len(tally)) for it in (1 - chance, chance)]
+    )
+    drawn = fitted.sum(axis=0)
+    expected = np.maximum(fitted * tally.sum(axis=1) / np.maximum(drawn, 1e-12), 1e-12).T
+    deviance = 2 * xlogy(tally, tally / expected).sum(axis=1) * (drawn > 0)
     deviance[list(known)] = 0
     # A large spike bends the curve, and its neighbours then seem to be dips.
     threshold = max(6 + 2 * np.log(len(deviance)), deviance.max() / 4)

@@ -77,7 +77,7 @@ class RenewalModel:
         states, records = self.graph.states, []
         for source, name in enumerate(states):
             sticks = [stick for stick in self.sticks if stick.source == source]
-            for target in np.flatnonzero(self.graph.allowed[source]) if sticks else ():
+            for target in np.flatnonzero(self.graph.allowed[source]).tolist() if sticks else ():
                 features = self._feature_effects(sticks, target)
                 records.append({"source": name, "target": states[target], "features": features})
         return records

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from sojourn.core.arrays import Floats, Ints
+from sojourn.core.arrays import Array, Floats, Ints
 from sojourn.core.errors import DataError
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
@@ -57,7 +57,7 @@ class Moves:
         past = terms.past(sequences, user, entries - steps, sources, self.size)
         history = history_columns(stick, past, past.counts[0])
         fade, later = terms.fade(steps).astype(np.float32), duration <= steps
-        factors = ~later, ~later * fade, later, later * fade
+        factors: tuple[Array, ...] = ~later, ~later * fade, later, later * fade
         features = self.features[:, user]
         return {
             "intercept": np.ones((1, len(entries)), np.float32),
