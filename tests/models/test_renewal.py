@@ -148,6 +148,12 @@ def test_a_damaged_model_is_refused(model, change):
         load_renewal(content)
 
 
+def test_users_of_another_period_are_refused_and_no_users_are_not(users, model):
+    with pytest.raises(DataError, match=r"same \[model\].period"):
+        model.posterior(users_of([[0]], 0, 3, "week")).distribution([1])
+    assert model.posterior(users[:0]).distribution([1, 2]).shape == (0, 2, 3)
+
+
 def test_the_spike_and_the_feature_that_matters_are_found(model):
     assert all(5 in stick.spikes for stick in model.sticks if stick.source == stick.target)
     for move in (it for it in model.effects() if it["source"] != it["target"]):

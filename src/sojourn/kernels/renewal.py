@@ -10,6 +10,8 @@ from sojourn.kernels.hashing import mix
 from sojourn.kernels.jit import inline_kernel, kernel, vector_kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# Unsigned indices spare the check for negative ones, which would stop vectorisation.
+_ONE = np.uint64(1)
 
 
 class Past(NamedTuple):
@@ -134,6 +136,7 @@ def propagate_spells(chain: Chain, starts: Starts, final: Bools, out: Floats) ->
     anniversary, clock, kinds = np.empty(chain.anniversary.shape), chain.duration, chain.kind
     # Spells are filed by their start, latest first, so none is moved as it ages.
     spells, rest, entering = np.zeros((size, steps + 1)), np.zeros(steps), np.zeros(size)
+    later, due = np.zeros(steps), np.zeros(steps, np.uint64)
     for user in range(users):
         _fill_anniversaries(chain, starts, user, anniversary)
         current, unmoved = starts.state[user], 1.0
@@ -152,22 +155,28 @@ def propagate_spells(chain: Chain, starts: Starts, final: Bools, out: Floats) ->
                 unmoved, entering[current] = entering[current], 0.0
             out[user, step, current] += unmoved
 
-            # Unsigned indices spare the check for negative ones, which would stop vectorisation.
-            one = np.uint64(1)
+            # Anniversaries are few, and a look-up for every spell would stop vectorisation.
+            dues = 0
+            for spell in range(count):
+                due[dues] = spell
+                dues += kinds[period, spell + _ONE] > 0
             for state in range(size):
                 stops = final[state]
                 for spell in range(count):
                     rest[spell] = spells[state, newest + spell]
                     spells[state, newest + spell] = 0.0
                 for stick in range(chain.bounds[state], chain.bounds[state + 1] * (not stops)):
-                    own = _own_odds(chain, starts, user, stick, step, 1)
-                    stays, total = 1.0 * (chain.target[stick] == state), 0.0
+                    own, total = _own_odds(chain, starts, user, stick, step, 1), 0.0
                     for spell in range(count):
-                        odds = own * clock[stick, spell + one]
-                        odds *= anniversary[stick, kinds[period, spell + one]]
-                        rest[spell] /= 1 + odds
-                        spells[state, newest + spell] += stays * rest[spell] * odds
-                        total += rest[spell] * odds
+                        later[spell] = own * clock[stick, spell + _ONE]
+                    for index in range(dues):
+                        later[due[index]] *= anniversary[stick, kinds[period, due[index] + _ONE]]
+                    stays = 1.0 * (chain.target[stick] == state)
+                    for spell in range(count):
+                        rest[spell] /= 1 + later[spell]
+                        taken = rest[spell] * later[spell]
+                        spells[state, newest + spell] += stays * taken
+                        total += taken
                     out[user, step, state] += stays * total
                     entering[chain.target[stick]] += (1 - stays) * total
                 stays, total = 1.0 * (stops or chain.last[state] == state), 0.0
@@ -177,7 +186,7 @@ def propagate_spells(chain: Chain, starts: Starts, final: Bools, out: Floats) ->
                 out[user, step, state] += stays * total
                 entering[chain.last[state]] += (1 - stays) * total
             for state in range(size):
-                spells[state, newest - one] = entering[state]
+                spells[state, newest - _ONE] = entering[state]
                 out[user, step, state] += entering[state]
 
 

@@ -21,7 +21,7 @@ from sojourn.models.renewal.terms import WATCHED, Stick, Terms
 
 # With fewer of either outcome, a stick keeps its pooled rate.
 _FEWEST_EVENTS = 5
-_ROWS, _FEWEST_ROWS, _ROWS_PER_EVENT = 60_000, 600, 12
+_ROWS, _FEWEST_ROWS, _ROWS_PER_EVENT = 60_000, 600, 50
 _NAMED_MOVES = 6
 
 
@@ -38,7 +38,8 @@ def fit_renewal(
         raise ConfigError('family = "renewal" needs periods. In continuous time use "mixture".')
     if not len(sample):
         raise DataError("There are no users to fit a model to. Summarize some events first.")
-    terms = Terms.learn(sequences_of(sample), Encoding.learn(sample, options.features))
+    sequences = sequences_of(sample, options.period)
+    terms = Terms.learn(sequences, Encoding.learn(sample, options.features))
     moves, counts = Moves.of(sample, terms), sample.counts.sum(axis=0, dtype=np.int64)
     sticks = list(_pooled_sticks(graph, counts))
     outcomes = [(counts[it.source, it.target], counts[it.source, it.rivals].sum()) for it in sticks]

@@ -8,7 +8,7 @@ from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.models.renewal.anniversaries import LEVEL
 from sojourn.models.renewal.moves import Moves
 
-_MOST_COPIES = 3
+_MOST_COPIES = 6
 
 
 class Rows(NamedTuple):

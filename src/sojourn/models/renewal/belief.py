@@ -64,7 +64,7 @@ class RenewalBelief(SteppedBelief):
 
     @cached_property
     def _starts(self) -> Starts:
-        sequences, size = sequences_of(self.statistics), len(self.graph.states)
+        sequences, size = sequences_of(self.statistics, self.terms.period), len(self.graph.states)
         users, end = np.arange(len(self.state)), sequences.end
         past = self.terms.past(sequences, users, sequences.offsets[1:] - 1, range(size), size)
         design = self.terms.encoding.design(self.statistics).astype(np.float32)

@@ -35,7 +35,7 @@ class RenewalModel:
     def posterior(self, statistics: Statistics, past: bool = True) -> RenewalBelief:
         """Without their `past`, users count as having just arrived in their current state."""
         if not past:
-            sequences = sequences_of(statistics)
+            sequences = sequences_of(statistics, self.terms.period)
             last, period = sequences.offsets[1:] - 1, sequences.end - 1
             fresh = replace(
                 sequences,

@@ -33,7 +33,7 @@ class Moves:
 
     @classmethod
     def of(cls, statistics: Statistics, terms: Terms) -> Self:
-        sequences, size = sequences_of(statistics), statistics.counts.shape[1]
+        sequences, size = sequences_of(statistics, terms.period), statistics.counts.shape[1]
         states, offsets = sequences.states, sequences.offsets
         source, target = states.copy(), np.roll(states, -1)
         source[offsets[1:] - 1] = size
@@ -76,10 +76,15 @@ def spike_columns(stick: Stick, duration: Ints) -> Floats:
     return (duration == np.array(stick.spikes, np.int64)[:, None]).astype(np.float32)
 
 
-def sequences_of(statistics: Statistics) -> Sequences:
+def sequences_of(statistics: Statistics, period: str | float) -> Sequences:
     if statistics.sequences is None:
         raise DataError(
             "The renewal family needs each user's past period by period, and these statistics "
             "have only counts. Take them from a Replay of a job with periods."
+        )
+    if (theirs := statistics.sequences.clock.period) != period:
+        raise DataError(
+            f"The model counts time in periods of {period!r}, and these users in {theirs!r}. "
+            "Use the same [model].period, or fit the model again."
         )
     return statistics.sequences
