@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import cast, get_args
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from sojourn.inference.population import Population
 from sojourn.inference.regression import fit_regression
 from sojourn.inference.segments import Segmenter
 from sojourn.inference.survey import combine_surveys, survey
-from sojourn.models.layout import Layout
+from sojourn.models.layout import Family, Layout
 from sojourn.models.model import Model
 
 # 80 MB of second derivatives, of which a fit holds several copies.
@@ -41,7 +42,10 @@ def fit(
         raise ConfigError(f"The penalty is {penalty}. Give 0 or more, or None to have it chosen.")
     if options.family == "dirichlet" and graph.continuous:
         raise ConfigError('family = "dirichlet" needs periods. In continuous time use "mixture".')
-    layout = Layout(graph, "mixture" if options.family == "auto" else options.family)
+    family = "mixture" if options.family == "auto" else options.family
+    if family not in get_args(Family):
+        raise ConfigError(f'family = "{family}" needs whole sequences. Fit it with `sojourn.fit`.')
+    layout = Layout(graph, cast(Family, family))
     population = Population(partitions, layout, options.features, threads)
     encoding = population.encoding
     most = _most_segments(layout, encoding.columns, options)

@@ -54,10 +54,11 @@ def list_rows(
     users, rows = np.empty(size, np.int32), np.empty(size, np.int32)
     listed = used = 0
     # Apart and with no branch, because who has data is unpredictable.
-    for user in range(size):
-        users[np.uint64(listed)] = user
-        listed += (exposure[user] != 0) | (counts[0, user] != 0)
+    for index in range(size):
+        users[np.uint64(listed)] = index
+        listed += (exposure[index] != 0) | (counts[0, index] != 0)
     bits, mask = exposure.view(np.uint64), np.uint64(capacity - 1)
+    # Unsigned indices spare a test for wrapping around.
     for entry in range(listed):
         user, row = np.uint64(users[entry]), np.uint64(used)
         if merge:
@@ -84,8 +85,8 @@ def list_rows(
         rows[entry] = row
     packed = np.empty((1 + edges, used))
     for column in range(1 + edges):
-        for row in range(used):
-            packed[column, row] = tallies[column, row]
+        for index in range(used):
+            packed[column, index] = tallies[column, index]
     return packed, sums[:used].copy(), users[:listed].copy(), rows[:listed].copy()
 
 

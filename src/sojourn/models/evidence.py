@@ -15,8 +15,9 @@ from sojourn.kernels.likelihood import block_terms
 from sojourn.models.features import Encoding
 from sojourn.models.layout import Layout, log_weights, normalize, parameters
 
-# About how many numbers the work on one batch keeps at once.
-_BATCH_CELLS = 2_000_000
+# About how many numbers the work on one batch keeps at once. Each block has a fixed cost per batch,
+# so more blocks get more.
+_BATCH_CELLS, _BLOCK_CELLS = (2_000_000, 12_000_000), 40_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,7 @@ def batches(
     some = statistics.exposure[:: 1 + len(statistics) // 1000, layout.graph.edges[:, 0]]
     rows_per_user = 1 + np.count_nonzero(some) / max(len(some), 1)
     cells = rows_per_user * (segments * (4 + layout.width) + encoding.columns)
-    size = 1 + int(_BATCH_CELLS / cells)
+    size = 1 + int(np.clip(_BLOCK_CELLS * len(layout.sizes), *_BATCH_CELLS) / cells)
     for start in range(0, max(len(statistics), 1), size):
         users = statistics[start : start + size]
         design = encoding.design(users)
