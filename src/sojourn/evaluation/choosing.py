@@ -115,7 +115,7 @@ class Rehearsal:
             if number % 2 == 0:
                 then = replace(
                     self.training,
-                    partitions=[lambda past=past: past],  # type: ignore[misc]
+                    partitions=[lambda past=past: past],
                     sample=past,
                     exposure=past.exposure.sum(axis=0),
                 )
