@@ -1,4 +1,8 @@
+import os
+
 from hypothesis import HealthCheck, Phase, settings
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # Shrinking a failure through whole pipelines takes many minutes.
 settings.register_profile(

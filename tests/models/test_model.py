@@ -113,7 +113,7 @@ def test_a_saved_model_is_small_names_nobody_and_scores_the_same_in_a_new_proces
 def test_a_users_numbers_do_not_depend_on_who_else_is_there(continuous, rich):
     statistics, graph = (featured if rich else simulated)(continuous)
     model, horizons = fitted(statistics, graph, segments=1 + rich), np.array([1.0, 2.0])
-    for method in model.score, lambda some: model.predict(some, horizons, seed=1):
+    for method in model.score, lambda some: model.posterior(some).distribution(horizons, seed=1):
         everyone = method(statistics)
         for chosen in slice(None, None, -3), slice(0):
             np.testing.assert_array_equal(method(statistics[chosen]), everyone[chosen])
@@ -123,7 +123,9 @@ def test_the_next_period_is_forecast_from_the_posterior_mean():
     statistics, graph = one_edge([0, 1, 9, 4], [10, 10, 10, 5], continuous=False)
     model = fitted(statistics, graph)
     ((counts, exposure, alpha, beta),) = paper_terms(model, statistics)
-    forecast = model.predict(replace(statistics, state=statistics.state + 1), np.ones(1), seed=0)
+    forecast = model.posterior(
+        replace(statistics).distribution(state=statistics.state + 1), np.ones(1), seed=0
+    )
     np.testing.assert_allclose(
         forecast[:, 0, 0], (alpha + counts) / (alpha + beta + exposure), 1e-5
     )
@@ -149,7 +151,7 @@ def test_a_boundary_gives_finite_forecasts_and_survives_strict_json(data):
     loaded = load_model(json.loads(json.dumps(model.to_dict(), allow_nan=False)))
     assert loaded.to_dict() == model.to_dict()
     assert loaded.score(statistics).sum() == pytest.approx(model.log_likelihood, rel=1e-12)
-    forecast = loaded.predict(statistics, np.arange(1.0, 4.0), seed=0)
+    forecast = loaded.posterior(statistics).distribution(np.arange(1.0, 4.0), seed=0)
     assert (forecast >= 0).all()
     np.testing.assert_allclose(forecast.sum(axis=2), 1, atol=1e-5)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from sojourn.core.arrays import Floats
 from sojourn.core.config import ModelOptions
@@ -32,6 +33,11 @@ class Training:
 
     def fit(self, options: ModelOptions, start: Any = None) -> Forecaster:
         """`auto` here is the paper's mixture, with a small chance of each possible move."""
+        # Our own threads fill the cores, and those of the BLAS would only spin against them.
+        with threadpool_limits(1, "blas"):
+            return self._fit(options, start)
+
+    def _fit(self, options: ModelOptions, start: Any) -> Forecaster:
         # Imported late, because a run needs only one of these and each takes time to load.
         if options.family == "drift":
             from sojourn.inference.drift import fit_drift

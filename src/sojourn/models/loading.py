@@ -1,16 +1,16 @@
-"""Reading a saved model, which may come from another version or have been edited."""
+"""Reading a saved model."""
 
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
-from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph
 from sojourn.core.limits import MAX_SEGMENTS, MAX_STATES
 from sojourn.models.features import Encoding
 from sojourn.models.layout import Family, Layout
 from sojourn.models.model import FORMAT_VERSION, Model
+from sojourn.models.saved import parse_saved
 
 
 class _Segment(BaseModel):
@@ -65,21 +65,7 @@ class _Saved(BaseModel):
 
 def load_model(content: Any) -> Model:
     """The inverse of `Model.to_dict`. Keys that it does not know are ignored."""
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if version is None:
-        raise DataError("This is not a saved model: it has no format_version. Use a model.json.")
-    if version != FORMAT_VERSION:
-        raise DataError(
-            f"The model has format version {version!r}, but this sojourn reads {FORMAT_VERSION}. "
-            "Upgrade sojourn, or fit the model again."
-        )
-    try:
-        saved = _Saved.model_validate(content)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        parts = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
-        reason = ": ".join(filter(None, parts))
-        raise DataError(f"The saved model is damaged ({reason}). Fit it again.") from None
+    saved = parse_saved(_Saved, content, FORMAT_VERSION)
     return Model(
         saved.layout,
         saved.encoding,

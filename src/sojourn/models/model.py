@@ -15,7 +15,7 @@ from sojourn.models.layout import Family, Layout, log_weights
 from sojourn.models.mixing import Mixing
 from sojourn.models.posterior import Posterior
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +68,6 @@ class Model:
                 mean = (mean + spread * counts) / shrinkage
             segments.append(Mixing(graph, mean.T.copy(), (spread / shrinkage).T.copy()))
         return Posterior(weights.T.copy(), tuple(segments), statistics.state, statistics.key)
-
-    def predict(self, statistics: Statistics, horizons: Floats, seed: int) -> Floats:
-        """(users, horizons, states): where each user will be, given their past."""
-        return self.posterior(statistics).distribution(horizons, seed=seed)
 
     def score(self, statistics: Statistics) -> Floats:
         """(users,) log-likelihoods: minus infinity for a past that the model rules out."""

@@ -1,15 +1,15 @@
-"""Reading a saved renewal model, which may come from another version or have been edited."""
+"""Reading a saved renewal model."""
 
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
-from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph
 from sojourn.core.limits import MAX_STATES
 from sojourn.models.renewal.model import FORMAT_VERSION, RenewalModel
 from sojourn.models.renewal.terms import Stick, Terms
+from sojourn.models.saved import parse_saved
 
 
 class _Saved(BaseModel):
@@ -49,18 +49,7 @@ class _Saved(BaseModel):
 
 def load_renewal(content: dict[str, Any]) -> RenewalModel:
     """The inverse of `RenewalModel.to_dict`. Keys that it does not know are ignored."""
-    if (version := content.get("format_version")) != FORMAT_VERSION:
-        raise DataError(
-            f"The renewal model has format version {version!r}, but this sojourn reads "
-            f"{FORMAT_VERSION}. Upgrade sojourn, or fit the model again."
-        )
-    try:
-        saved = _Saved.model_validate(content)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        parts = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
-        reason = ": ".join(filter(None, parts))
-        raise DataError(f"The saved model is damaged ({reason}). Fit it again.") from None
+    saved = parse_saved(_Saved, content, FORMAT_VERSION)
     allowed = np.array([[it in row for it in range(len(saved.states))] for row in saved.allowed])
     graph = Graph(saved.states, allowed, continuous=False)
     return RenewalModel(
