@@ -123,9 +123,7 @@ def test_the_next_period_is_forecast_from_the_posterior_mean():
     statistics, graph = one_edge([0, 1, 9, 4], [10, 10, 10, 5], continuous=False)
     model = fitted(statistics, graph)
     ((counts, exposure, alpha, beta),) = paper_terms(model, statistics)
-    forecast = model.posterior(
-        replace(statistics).distribution(state=statistics.state + 1), np.ones(1), seed=0
-    )
+    forecast = model.posterior(replace(statistics, state=statistics.state + 1)).distribution([1])
     np.testing.assert_allclose(
         forecast[:, 0, 0], (alpha + counts) / (alpha + beta + exposure), 1e-5
     )
