@@ -3,17 +3,10 @@
 import numpy as np
 
 import sojourn
-from sojourn.core.config import load_job
 
-from measure import EXAMPLES, print_header, print_row
+from measure import print_header, print_row
+from tasks import ACTIVITY, example_job
 
-TASKS = [
-    ("cdnow", "month", 6, ["1997-10-01", "1998-01-01"]),
-    ("cdnow", "week", 13, ["1997-09-29", "1997-12-29", "1998-03-30"]),
-    ("online_retail", "week", 13, ["2011-06-06", "2011-09-05"]),
-    ("donations", "year", 5, ["2002-01-01"]),
-    ("rails_commits", "month", 12, ["2015-01-01", "2019-01-01", "2023-01-01"]),
-]
 OTHERS = [
     ("cdnow", "day", 28, 6),
     ("online_retail", "week", 4, 6),
@@ -27,13 +20,11 @@ OTHERS = [
 
 
 def main():
-    for tasks in TASKS, OTHERS:
+    for tasks in ACTIVITY, OTHERS:
         print_header("Log", "Period", "Horizon", "Totals", "Covered", "Error", "Best baseline's")
         covered = []
         for name, period, horizon, cutoffs in tasks:
-            job = load_job(EXAMPLES / f"{name}.toml").model_dump(exclude_unset=True)
-            job |= {"model": {"period": period}, "forecast": {"horizon": horizon}, "output": {}}
-            result = sojourn.backtest(job, cutoffs=cutoffs)
+            result = sojourn.backtest(example_job(name, period, horizon), cutoffs=cutoffs)
             ours, *rivals = result.scores.to_pylist()
             totals = len(result.totals["as_of"].unique()) * horizon
             best = min(it["total_error"] for it in rivals)

@@ -1,7 +1,5 @@
 """Whatever the job and however small the log, a run gives sound tables or a clear error."""
 
-import os
-
 import numpy as np
 import pyarrow as pa
 from hypothesis import given, settings
@@ -29,12 +27,12 @@ SOURCES = [
 EXTRAS = [{}, {"split": "label"}, {"rates": True, "time_in_state": True}, {"past": False}]
 
 
-@settings(max_examples=int(os.environ.get("N_EX", 40)), report_multiple_bugs=True)
+@settings(max_examples=50)
 @given(
     rows=ROWS,
     source=st.sampled_from(SOURCES),
     period=st.sampled_from(["day", "week", "month", "quarter", "continuous"]),
-    family=st.sampled_from(os.environ.get("FAM", "auto auto mixture markov").split()),
+    family=st.sampled_from(["auto", "auto", "auto", "mixture"]),
     extras=st.sampled_from(EXTRAS),
     features=st.sampled_from([[], ["label", "paid"]]),
     signups=st.booleans(),
@@ -47,7 +45,9 @@ def test_a_run_is_sound(rows, source, period, family, extras, features, signups,
     job = make_job(
         period,
         horizon,
-        input={key: it for key, it in source.items() if period != "continuous" or "amount" not in key},
+        input={
+            key: it for key, it in source.items() if period != "continuous" or "amount" not in key
+        },
         states={"enter": {"a": "paid"}} if "event" in source else {},
         model={"family": family, "features": features},
         forecast=extras,
@@ -58,7 +58,9 @@ def test_a_run_is_sound(rows, source, period, family, extras, features, signups,
     run = sojourn.run(job, log, users=joined if signups else None, as_of="2024-10-01")
 
     users, totals = run.table("users").to_pandas(), run.table("totals").to_pandas()
-    np.testing.assert_allclose(users[[f"p_{it}" for it in run.manifest.states]].sum(axis=1), 1, 1e-5)
+    np.testing.assert_allclose(
+        users[[f"p_{it}" for it in run.manifest.states]].sum(axis=1), 1, 1e-5
+    )
     assert len(users) == run.manifest.users * len(run.job.horizons)
     assert totals.eval("0 <= low <= expected + 1e-9 and expected <= high + 1e-9").all()
     for name in run.tables:

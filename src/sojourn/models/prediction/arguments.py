@@ -1,6 +1,5 @@
 """Checks on what a caller asks of a posterior."""
 
-
 import numpy as np
 from numpy.typing import ArrayLike
 

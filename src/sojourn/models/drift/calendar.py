@@ -1,0 +1,53 @@
+"""What all users share in a period: a passing shock, and the patterns that recur."""
+
+import math
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from sojourn.core.arrays import Floats, Ints
+from sojourn.core.config import PERIODS_PER_YEAR
+from sojourn.core.time import Clock
+
+# Beyond this, neighbouring periods share a shock, which bounds the size of the fit and the model.
+MAX_SHOCKS = 104
+_MAX_HARMONICS = 6
+
+
+class Calendar(BaseModel, frozen=True):
+    period: str | float
+    end: int
+    """The period after the last that has a shock."""
+    shocks: Annotated[int, Field(ge=0, le=MAX_SHOCKS)]
+    width: Annotated[int, Field(ge=1)]
+    """The periods that share one."""
+    harmonics: Annotated[int, Field(ge=0, le=_MAX_HARMONICS)]
+    """Of the yearly pattern."""
+
+    @classmethod
+    def covering(cls, clock: Clock, first: int, end: int) -> Self:
+        """For a log whose scored periods are those from `first` up to `end`."""
+        span, year = end - first, PERIODS_PER_YEAR.get(str(clock.period), math.inf)
+        width = max(math.ceil(span / MAX_SHOCKS), 1)
+        # Until a season has come twice, nothing tells it from a shock.
+        harmonics = int(min(year // 2, _MAX_HARMONICS)) if span >= 1.9 * year else 0
+        shocks = math.ceil(span / width)
+        return cls(period=clock.period, end=end, shocks=shocks, width=width, harmonics=harmonics)
+
+    @property
+    def weekdays(self) -> int:
+        return 7 if self.period == "day" else 0
+
+    def shock_of(self, periods: Ints) -> Ints:
+        """Oldest first, and out of range for a period that has none."""
+        return self.shocks + (periods - self.end) // self.width
+
+    def design(self, periods: Ints) -> Floats:
+        """(periods, columns): shocks, weekdays from Monday, then cosines and sines of the year."""
+        shocks = self.shock_of(periods)[:, None] == np.arange(self.shocks)
+        weekdays = ((periods[:, None] + 3) % 7 == np.arange(self.weekdays)) - 1 / 7
+        turns = np.outer(periods, 1 + np.arange(self.harmonics)) / PERIODS_PER_YEAR.get(
+            str(self.period), 1
+        )
+        return np.hstack([shocks, weekdays, np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)])

@@ -1,0 +1,50 @@
+"""Reading a saved drift model."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
+
+from sojourn.models.drift.model import FORMAT_VERSION, DriftModel
+from sojourn.models.drift.structure import Structure
+from sojourn.models.saved import parse_saved
+
+
+class _Saved(BaseModel):
+    family: Literal["drift"]
+    log_likelihood: FiniteFloat
+    converged: bool
+    notes: tuple[str, ...]
+    states: tuple[str, str]
+    active: str
+    structure: Structure
+    parameters: dict[str, list[Annotated[float, Field(ge=-100, le=100)]]]
+    errors: list[FiniteFloat]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.states.count(self.active) != 1:
+            raise ValueError("active is not one of its states")
+        sizes = {name: math.prod(shape) for name, shape in self.structure.shapes.items()}
+        found = {name: len(values) for name, values in self.parameters.items()}
+        if found != sizes or len(self.errors) != sizes["features"]:
+            raise ValueError("parameters are not those that its structure calls for")
+        return self
+
+
+def load_drift(content: dict[str, Any]) -> DriftModel:
+    """The inverse of `DriftModel.to_dict`. Keys that it does not know are ignored."""
+    saved = parse_saved(_Saved, content, FORMAT_VERSION)
+    structure = saved.structure
+    flat = np.concatenate([saved.parameters[name] for name in structure.shapes])
+    return DriftModel(
+        saved.states,
+        saved.states.index(saved.active),
+        structure,
+        structure.split(flat),
+        np.reshape(saved.errors, structure.shapes["features"]),
+        saved.log_likelihood,
+        saved.converged,
+        saved.notes,
+    )

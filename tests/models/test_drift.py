@@ -1,0 +1,160 @@
+"""The drift family, against its own description written out slowly."""
+
+import json
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from scipy.special import expit, softmax
+
+import sojourn
+from sojourn.core.config import ModelOptions
+from sojourn.core.graph import Graph
+from sojourn.core.sequences import Sequences
+from sojourn.core.statistics import Statistics
+from sojourn.core.time import Clock
+from sojourn.inference.drift import fit_drift
+from sojourn.inference.drift.likelihood import Likelihood
+from sojourn.models.drift import load_drift
+from sojourn.models.drift.structure import Panel
+
+from support import make_job
+
+GRAPH = Graph(("active", "inactive"), np.ones((2, 2), bool), False)
+
+
+def users_of(rows, end=30, features=None):
+    """From each user's active days per month, up to a shared end."""
+    lengths, days = np.array([len(row) for row in rows]), np.concatenate(rows).astype(np.uint8)
+    first, offsets = end - lengths, np.append(0, lengths.cumsum())
+    sequences = Sequences(Clock("month", "UTC"), first, first, offsets, np.uint8(days == 0), days)
+    key = np.random.default_rng(0).integers(2**63, size=len(rows)).astype(np.uint64)
+    return Statistics.of_sequences(sequences, 2, key, features or {})
+
+
+@pytest.fixture(scope="module")
+def sample():
+    """Users fade and leave, and those on the app are e times as likely to be active."""
+    random, rows = np.random.default_rng(0), []
+    app = random.random(3_000) < 0.5
+    for boost in app:
+        length = random.integers(1, 20)
+        level = random.normal(-1, 1.2) + random.normal(-0.05, 0.2, length).cumsum()
+        active = (random.random(length) < expit(level + boost)) & (
+            np.arange(length) < random.geometric(0.05)
+        )
+        active[0] = True
+        rows.append(active * (1 + random.poisson(np.exp(level / 2))))
+    return users_of(rows, features={"app": app * 1.0})
+
+
+@pytest.fixture(scope="module")
+def model(sample):
+    return fit_drift(sample, GRAPH, ModelOptions(period="month"))
+
+
+def slow_chance(model, days, first):
+    """The probability of a sequence of days, by dense matrices. `None` is any active period."""
+    p, grid = model.parameters, model.structure.grid
+    classes = [0 if it is None else np.searchsorted([1, 2, 3, 5], it, "right") for it in days]
+    level = softmax(
+        -(((grid - p.first[0] - p.first[1] * (classes[0] - 1)) / np.exp(p.spread)) ** 2) / 2
+    )
+    belief, size = np.append(level, 0), len(grid)
+    for age in range(1, len(days)):
+        down, up, leave = np.exp(
+            p.moves[:, :1] + p.moves[:, 1:] * (grid + 2) / 2 + p.ageing[[1, 1, 2], 1:] * np.log(age)
+        )
+        moves = np.eye(size + 1) + np.diag([*down[1:], 0], -1) + np.diag([*up[:-1], 0], 1)
+        moves[:size, size] = leave
+        shock = model.structure.calendar.design(np.array([first + age])) @ p.calendar
+        active = np.append(expit(grid + p.momentum * (days[age - 1] != 0) + shock), 0)
+        seen = 1 - active if days[age] == 0 else active
+        for rank in range(min(classes[age], 3)):
+            beyond = np.append(expit(p.classes[rank] + p.classes[-1] * grid), 0)
+            seen = seen * (beyond if classes[age] > rank + 1 else 1 - beyond)
+        belief = belief @ (moves / moves.sum(axis=1, keepdims=True)) * seen
+    return belief.sum()
+
+
+def test_the_likelihood_and_the_forecast_equal_brute_force(model):
+    rows = [[1], [3, 0, 0, 6, 1], [2, 2, 0, 0, 0, 0, 0, 0]]
+    users = users_of(rows)
+    past = [slow_chance(model, row, 30 - len(row)) for row in rows]
+    likelihood = Likelihood(Panel.of(users, model.structure), model.structure, 1)
+    assert likelihood(model.parameters.flat()).value == pytest.approx(np.log(past).sum())
+    belief = model.posterior(users)
+    for user, row in enumerate(rows):
+        futures = np.array(list(product([None, 0], repeat=3)))
+        chances = (
+            np.array([slow_chance(model, [*row, *it], 30 - len(row)) for it in futures])
+            / past[user]
+        )
+        active = futures != 0
+        np.testing.assert_allclose(belief.distribution([1, 2, 3])[user, :, 0], chances @ active)
+        ever = 1 if row[-1] else chances @ active.any(axis=1)
+        assert belief.reach("active", [3])[user, 0] == pytest.approx(ever)
+
+
+def test_the_gradient_matches_finite_differences(sample):
+    model = fit_drift(sample[:300], GRAPH, ModelOptions(period="month", features=("app",)))
+    likelihood = Likelihood(Panel.of(sample[:300], model.structure), model.structure, 1)
+    point = model.parameters.flat() + np.random.default_rng(1).normal(0, 0.1, model.structure.size)
+    steps = 1e-5 * np.eye(len(point))
+    slopes = [(likelihood(point + it).value - likelihood(point - it).value) / 2e-5 for it in steps]
+    np.testing.assert_allclose(likelihood(point).gradient, slopes, atol=1e-4)
+
+
+def test_simulations_agree_with_the_forecast(sample, model):
+    belief = model.posterior(sample)
+    simulated = np.mean([belief.simulate(6, seed) == 0 for seed in range(20)], axis=(0, 1))
+    expected = belief.distribution(np.arange(1, 7))[:, :, 0].mean(axis=0)
+    np.testing.assert_allclose(simulated, expected, atol=4 * np.sqrt(0.25 / 60_000))
+
+
+def test_a_features_effect_is_recovered_and_survives_saving(sample):
+    model = fit_drift(sample, GRAPH, ModelOptions(period="month", features=("app",)))
+    assert model.converged
+    [effect] = model.effects()[0]["features"]
+    assert np.log(effect["ratio"]) / float(effect["change"]) == pytest.approx(1, abs=0.2)
+    loaded = load_drift(json.loads(json.dumps(model.to_dict(), allow_nan=False)))
+    backwards = loaded.posterior(sample[::-7]).distribution([1, 4])
+    np.testing.assert_allclose(backwards, model.posterior(sample).distribution([1, 4])[::-7], 1e-12)
+
+
+def test_an_old_signup_is_not_taken_for_a_newcomer(model):
+    new = users_of([[1, 0, 0]])
+    old = replace(new, sequences=replace(new.sequences, born=new.sequences.born - 40))
+    left = [model.posterior(it).columns()["p_left"][0] for it in (new, old)]
+    assert left[0] != pytest.approx(left[1], rel=0.05)
+
+
+@pytest.fixture(scope="module")
+def daily():
+    """Two years of users who leave, and who are half as active at weekends."""
+    random, day = np.random.default_rng(2), np.arange(728)
+    signup, life = random.integers(0, 728, (1_500, 1)), random.pareto(1, (1_500, 1)) * 60
+    chance = random.beta(1, 6, (1_500, 1)) * np.where(day % 7 >= 5, 0.5, 1)
+    active = (day == signup) | (day > signup) & (day < signup + life) & (
+        random.random(chance.shape) < chance
+    )
+    user, when = np.nonzero(np.vstack([active, day == 28, day == 727]))
+    log = pa.table({"user": user, "time": np.datetime64("2024-01-01") + when})
+    return sojourn.run(make_job("day", 28), log)
+
+
+def test_a_user_seen_once_long_ago_is_far_less_likely_to_return(daily):
+    users = daily.table("users").to_pandas().query("horizon == 2").set_index("user_id")
+    assert daily.model.family == "drift"
+    assert users["p_active"]["1500"] < users["p_active"]["1501"] / 50
+    assert users["p_left"]["1500"] > 0.8
+
+
+def test_quiet_weekends_recur(daily):
+    active = daily.table("totals").to_pandas().query("state == 'active'")
+    weekend = np.array([day.weekday() >= 5 for day in active["period_start"]])
+    assert active["existing"][weekend].mean() / active["existing"][
+        ~weekend
+    ].mean() == pytest.approx(0.5, abs=0.06)
