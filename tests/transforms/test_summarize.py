@@ -205,7 +205,7 @@ def test_a_users_table_gives_features_as_known_at_as_of(tmp_path):
     run = sojourn.summarize(job, log_table([(1, 2), (2, 3)]), as_of=6)
     table = run.table("statistics").sort_by("user_id")
     assert table["feature:tier"].to_pylist() == ["silver", None]
-    rows = run.manifest.users_rows
+    rows = run.manifest.other_rows["users"]
     assert (rows.used, rows.ignored, rows.after_as_of, rows.rejected) == (2, 1, 1, {"no user": 1})
 
 

@@ -84,8 +84,8 @@ def _closing_lines(run: Run) -> Iterator[str]:
 
     manifest = run.manifest
     yield "Rows     " + "; ".join(row_counts(manifest.rows))
-    if manifest.users_rows:
-        yield "         users table: " + "; ".join(row_counts(manifest.users_rows))
+    for table, rows in manifest.other_rows.items():
+        yield f"         [{table}]: " + "; ".join(row_counts(rows))
     yield f"Users    {manifest.users:,} as of {manifest.as_of}"
     if "fit" in manifest.stages and not manifest.run:
         model = run.model

@@ -1,4 +1,4 @@
-"""Names for the array types in signatures. Shapes are given in docstrings."""
+"""Names for the array types in signatures, and indexing ragged arrays."""
 
 from typing import Any
 
@@ -10,3 +10,8 @@ Bools = NDArray[np.bool_]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Keys = NDArray[np.uint64]
+
+
+def ranges(starts: Ints, lengths: Ints) -> Ints:
+    """The ranges from each start, end to end."""
+    return np.repeat(starts + lengths - np.cumsum(lengths), lengths) + np.arange(lengths.sum())

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -20,10 +20,11 @@ from pydantic import (
 )
 
 from sojourn.core.errors import ConfigError
-from sojourn.core.limits import MAX_BUCKETS, MAX_HORIZON, MAX_SEGMENTS
+from sojourn.core.limits import MAX_BUCKETS, MAX_HORIZON, MAX_SEGMENTS, MAX_VARIABLES
 
 CalendarPeriod = Literal["day", "week", "month", "quarter", "year"]
 Name = Annotated[str, Field(min_length=1)]
+Identifier = Annotated[str, Field(pattern=r"^\w+$")]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Span = Positive | str
 Count = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -55,8 +56,6 @@ Location = Annotated[Name, AfterValidator(_without_password)]
 class Table(Section):
     """Rows about users, in files."""
 
-    section: ClassVar[str]
-
     path: Location | None = None
     user: Name
     time: Name | None = None
@@ -66,6 +65,16 @@ class Table(Section):
     time_format: Name | None = None
     encoding: str = "utf-8"
     where: dict[Name, Cell | tuple[Cell, ...]] = {}
+
+    @property
+    def section(self) -> str:
+        """Its name in the job."""
+        raise NotImplementedError
+
+    @property
+    def sparse(self) -> bool:
+        """Whether rows with no state are about other variables, and so are no fault."""
+        return False
 
     @property
     def payload(self) -> dict[str, str]:
@@ -107,14 +116,16 @@ class Table(Section):
 
 
 class Input(Table):
-    section = "input"
-
     time: Name
     end: Name | None = None
     amount: Name | None = None
     amount_per: Literal["row", "period"] | None = None
     event_id: Name | None = None
     follow_up: Literal["as_of", "last_event"] = "as_of"
+
+    @property
+    def section(self) -> str:
+        return "input"
 
     @property
     def payload(self) -> dict[str, str]:
@@ -135,15 +146,31 @@ class Input(Table):
         return self
 
 
+class NetworkInput(Input):
+    """The rows of one of a network's variables."""
+
+    name: str
+
+    @property
+    def section(self) -> str:
+        return self.name
+
+    @property
+    def sparse(self) -> bool:
+        return True
+
+
 class UsersTable(Table):
     """What is known of each user. With `time`, a row holds from then on."""
-
-    section = "users"
 
     state: None = None
     event: None = None
     signup: Name | None = None
     features: tuple[Name, ...] = ()
+
+    @property
+    def section(self) -> str:
+        return "users"
 
     @property
     def payload(self) -> dict[str, str]:
@@ -161,6 +188,27 @@ class States(Section):
     inactive: Name = "inactive"
     timeout: Span | None = None
     timeout_from: tuple[Name, ...] | None = None
+    initial: Name | None = None
+    observed: Literal["always", "visits"] = "always"
+    timed: tuple[Name, ...] = ()
+    parents: tuple[Name, ...] | None = None
+
+
+class MainStates(States):
+    name: Identifier = "state"
+
+
+class OtherVariable(States):
+    """Its rows are those of `[input]`, with any of these keys changed."""
+
+    path: Location | None = None
+    user: Name | None = None
+    time: Name | None = None
+    state: Name | None = None
+    event: Name | None = None
+    end: Name | None = None
+    time_format: Name | None = None
+    where: dict[Name, Cell | tuple[Cell, ...]] | None = None
 
 
 class ModelOptions(Section):
@@ -185,6 +233,7 @@ class ForecastOptions(Section):
     past: bool = True
     signups: Count | tuple[Count, ...] | None = None
     split: Name | None = None
+    combinations: dict[Identifier, dict[Name, Name | tuple[Name, ...]]] = {}
     lost: tuple[Name, ...] | None = None
     value: dict[Name, Annotated[float, Field(allow_inf_nan=False)]] = {}
     discount: Annotated[float, Field(ge=0, le=10)] = 0.1
@@ -210,7 +259,8 @@ class Engine(Section):
 class Job(Section):
     input: Input
     users: UsersTable | None = None
-    states: States = States()
+    states: MainStates = MainStates()
+    variables: Annotated[dict[Identifier, OtherVariable], Field(max_length=MAX_VARIABLES - 1)] = {}
     model: ModelOptions
     forecast: ForecastOptions
     output: Output = Output()
@@ -222,9 +272,34 @@ class Job(Section):
         theirs = self.users.features if self.users else ()
         wanted = [*self.model.features, *filter(None, [self.forecast.split])]
         ours = tuple(name for name in dict.fromkeys(wanted) if name not in theirs)
-        return {"input": (self.input, ours)} | (
-            {"users": (self.users, theirs)} if self.users else {}
-        )
+        main = NetworkInput(name="input", **dict(self.input)) if self.variables else self.input
+        tables: dict[str, tuple[Table, tuple[str, ...]]] = {"input": (main, ours)}
+        if self.users:
+            tables["users"] = self.users, theirs
+        for part in self.parts.values():
+            tables.setdefault(part.input.section, (part.input, ()))
+        return tables
+
+    @property
+    def is_network(self) -> bool:
+        return bool(self.variables) or self.states.observed == "visits"
+
+    @property
+    def parts(self) -> dict[str, "Job"]:
+        """Each variable after the first, as a job of its own."""
+        parts = {}
+        for name, variable in self.variables.items():
+            rules = {key: getattr(variable, key) for key in States.model_fields}
+            own = {key: it for key, it in variable if key not in rules and it is not None}
+            table = dict(self.input) | {"name": f"variables.{name}" if own else "input"}
+            if own.keys() & {"path", "state", "event", "end"}:
+                table |= {"state": None, "event": None, "end": None}
+            if "path" in own:
+                table["where"] = {}
+            source = NetworkInput(**table | own | {"follow_up": "as_of"})
+            changes = {"input": source, "states": MainStates(name=name, **rules)}
+            parts[name] = self.model_copy(update=changes | {"variables": {}, "users": None})
+        return parts
 
     @property
     def is_activity(self) -> bool:
@@ -313,7 +388,7 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        source, states, period = self.input, self.states, self.model.period
+        source, period = self.input, self.model.period
         if source.numeric and period in get_args(CalendarPeriod):
             raise ValueError(
                 f'[model].period is "{period}", but time_format = "number" has no calendar. '
@@ -328,13 +403,12 @@ class Job(Section):
             raise ValueError(f'family = "{family}" has no segments, and needs each user\'s past')
         if family == "drift" and not self.is_activity:
             raise ValueError('family = "drift" is for plain activity. For states use "renewal"')
-        if source.state and source.event:
-            raise ValueError("[input] names both a state column and an event column. Keep one")
-        if (states.enter or states.activity is not None) and not source.event:
-            raise ValueError("the rules in [states] need [input].event, the column of event names")
-        if states.active == states.inactive:
-            raise ValueError("[states].active and [states].inactive must differ")
-        _ = self.user_horizons, self.timeout
+        self._check_states("[input]", "[states]")
+        if self.is_network:
+            self._check_network()
+        elif self.forecast.combinations or self.states.initial or self.states.parents:
+            raise ValueError("combinations, initial and parents are for networks. Add [variables]")
+        _ = self.user_horizons
         if self.model.continuous and (self.forecast.value or source.amount):
             raise ValueError(
                 "revenue needs periods. Change [model].period, or remove value and amount"
@@ -347,6 +421,48 @@ class Job(Section):
                 f"[forecast].signups must be one number, or {len(self.horizons)} of them"
             )
         return self
+
+    def _check_states(self, table: str, rules: str) -> None:
+        source, states = self.input, self.states
+        if source.state and source.event:
+            raise ValueError(f"{table} names both a state column and an event column. Keep one")
+        if (states.enter or states.activity is not None) and not source.event:
+            raise ValueError(f"the rules in {rules} need `event`, the column of event names")
+        if states.active == states.inactive:
+            raise ValueError(f"`active` and `inactive` in {rules} must differ")
+        if states.observed == "visits" and (source.end or not (source.state or states.enter)):
+            raise ValueError(f"{rules} is observed at visits, so it needs `state` or `enter`")
+        if states.timed and states.observed != "visits":
+            raise ValueError(f'`timed` in {rules} needs observed = "visits"')
+        _ = self.timeout
+
+    def _check_network(self) -> None:
+        model, asked = self.model, self.forecast
+        if not model.continuous:
+            raise ValueError(
+                '[variables] and visits make a network, which needs period = "continuous"'
+            )
+        if model.segments != 1 or self.options.features or asked.time_in_state or asked.reach:
+            raise ValueError(
+                "a network has no segments, features, reach or time_in_state. Remove them"
+            )
+        if self.states.name in self.variables:
+            raise ValueError(
+                f"[states].name is also that of [variables.{self.states.name}]. Change one"
+            )
+        for name, part in self.parts.items():
+            part._check_states(f"[variables.{name}]", f"[variables.{name}]")
+        everyone = {self.states.name: self.states, **self.variables}
+        named = [
+            (f"{name} has the parent", it.parents or (), name) for name, it in everyone.items()
+        ]
+        named += [
+            (f"the combination {name} names", (*it,), "") for name, it in asked.combinations.items()
+        ]
+        for context, names, itself in named:
+            others = [it for it in everyone if it != itself]
+            for name in set(names) - set(others):
+                raise ValueError(f"{context} {name!r}. Choose from {', '.join(others)}")
 
 
 JobLike = Job | Mapping[str, Any] | str | PathLike[str]
@@ -366,18 +482,23 @@ def load_job(job: JobLike) -> Job:
         except ValueError as error:
             raise ConfigError(f"{name} is not a TOML file in UTF-8: {error}.") from None
     try:
-        return Job.model_validate({key: _anchored(value, folder) for key, value in job.items()})
+        sections = {key: _anchored(value, folder) for key, value in job.items()}
+        if isinstance(variables := job.get("variables"), Mapping):
+            sections["variables"] = {key: _anchored(it, folder) for key, it in variables.items()}
+        return Job.model_validate(sections)
     except ValidationError as error:
         raise ConfigError(f"{name}: {_explain(error)}") from None
 
 
 def section_type(name: str) -> type[Section]:
     annotation: Any = Job.model_fields[name].annotation
-    return (get_args(annotation) or [annotation])[0]
+    return OtherVariable if name == "variables" else (get_args(annotation) or [annotation])[0]
 
 
 def _anchored(section: Any, folder: Path) -> Any:
-    path = section.get("path") if isinstance(section, Mapping) else None
+    if not isinstance(section, Mapping):
+        return section
+    path = section.get("path")
     if not path or not isinstance(path, str | PathLike) or "://" in str(path):
         return section
     return {**section, "path": str(folder / Path(path).expanduser())}
@@ -387,8 +508,11 @@ def _explain(error: ValidationError) -> str:
     """One sentence per key, although pydantic reports each alternative of a union."""
     sentences: dict[str, str] = {}
     for problem in error.errors():
-        place = [str(part) for part in problem["loc"][:2]]
-        key = ".".join([f"[{place[0]}]", *place[1:]]) if place else ""
+        nested = problem["loc"][:1] == ("variables",) and len(problem["loc"]) > 1
+        place = [str(part) for part in problem["loc"][: 2 + nested]]
+        key = (
+            ".".join([f"[{'.'.join(place[: 1 + nested])}]", *place[1 + nested :]]) if place else ""
+        )
         if problem["type"] == "extra_forbidden":
             owner = section_type(place[0]) if place[1:] else Job
             close = difflib.get_close_matches(place[-1].lower(), owner.model_fields, n=1)

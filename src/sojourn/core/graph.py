@@ -35,13 +35,13 @@ class Graph:
         return np.argwhere(free)
 
 
-def mark_states(names: str | Sequence[str], graph: Graph, asker: str) -> Bools:
+def mark_states(names: str | Sequence[str], states: Sequence[str], asker: str) -> Bools:
     """(states,) true for those named."""
     names = [names] if isinstance(names, str) else names
     for name in names:
-        if name not in graph.states:
-            choices = ", ".join(graph.states)
+        if name not in states:
+            choices = ", ".join(states)
             raise ConfigError(
                 f"{asker} names {name!r}, which is not a state. Choose from {choices}."
             )
-    return np.array([state in names for state in graph.states])
+    return np.array([state in names for state in states])

@@ -24,6 +24,8 @@ class Rules:
     """The state that activity gives a new or inactive user; -1 if unused."""
     inactive: int
     """The state that a silence times out into; -1 if unused."""
+    initial: int
+    """The state before a user's first row, in a network; -1 if that is unknown."""
     times_out: Bools
     """Per state: whether a silence ends it."""
     permitted: Bools | None
@@ -33,7 +35,7 @@ class Rules:
     def of(cls, job: Job, labels: Mapping[str, float], as_of: float) -> Self:
         """`labels` says when each was first seen. Those from `as_of` on make no state."""
         options = job.states
-        declared = [*(options.order or ())]
+        declared = [*(options.order or ()), *filter(None, [options.initial])]
         for source, targets in (options.allowed or {}).items():
             declared += [source, *targets]
         seen = [label for label in labels if labels[label] < as_of]
@@ -56,6 +58,7 @@ class Rules:
         code = {_fold(name): index for index, name in enumerate(states)}
         if unknown := sorted(timing_out - code.keys() - spelling.keys()):
             raise ConfigError(f"[states].timeout_from names {unknown[0]!r}, which is not a state.")
+        watched = options.observed == "always" and (job.input.end or not job.input.state)
         action = {label: code[state] for label, state in enters.items()}
         action |= dict.fromkeys(activity, ACTIVITY)
         return cls(
@@ -63,6 +66,7 @@ class Rules:
             np.array([action.get(label, IGNORED) for label in labels], np.int32),
             code.get(_fold(options.active), -1) if activity else -1,
             code.get(_fold(options.inactive), -1),
+            code.get(_fold(options.initial or (options.inactive if watched else "")), -1),
             np.array([_fold(state) in timing_out & used for state in states]),
             _permitted(job, code),
         )

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from sojourn.core.arrays import Array, Floats, Ints
+from sojourn.core.arrays import Array, Floats, Ints, ranges
 from sojourn.core.time import Clock
 
 
@@ -41,14 +41,14 @@ class Sequences:
     @property
     def period(self) -> Ints:
         """(entries,)"""
-        return _ranges(self.first, np.diff(self.offsets))
+        return ranges(self.first, np.diff(self.offsets))
 
     def __getitem__(self, users: Array | slice) -> Self:
         return self.shortened(users, np.diff(self.offsets)[users])
 
     def shortened(self, users: Array | slice, lengths: Ints) -> Self:
         """The first entries of some users."""
-        kept = _ranges(self.offsets[:-1][users], lengths)
+        kept = ranges(self.offsets[:-1][users], lengths)
         return replace(
             self,
             first=self.first[users],
@@ -68,8 +68,3 @@ class Sequences:
         }
         lengths = np.concatenate([np.diff(part.offsets) for part in parts])
         return replace(parts[0], **columns | {"offsets": np.append(0, np.cumsum(lengths))})  # type: ignore[arg-type]
-
-
-def _ranges(starts: Ints, lengths: Ints) -> Ints:
-    """The ranges from each start, end to end."""
-    return np.repeat(starts + lengths - np.cumsum(lengths), lengths) + np.arange(lengths.sum())

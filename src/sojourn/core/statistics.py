@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from sojourn.core.arrays import Array, Floats, Ints, Keys
+from sojourn.core.observations import Observations, join_observations
 from sojourn.core.sequences import Sequences
 
 
@@ -30,6 +31,8 @@ class Statistics:
     """(users,) each: float64 with NaN, or text objects with None, as last known."""
     sequences: Sequences | None = None
     """In discrete time, for the models and tables that need more than counts."""
+    observations: Observations | None = None
+    """Of every variable, if the job is a network. The fields above are of its first."""
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -41,7 +44,16 @@ class Statistics:
         }
         sequences = [part.sequences for part in parts if part.sequences]
         joined = Sequences.concatenate(sequences) if sequences else None
-        return cls(counts, exposure, state, key, features, joined)
+        seen = [part.observations for part in parts if part.observations]
+        return cls(
+            counts,
+            exposure,
+            state,
+            key,
+            features,
+            joined,
+            join_observations(seen) if seen else None,
+        )
 
     @classmethod
     def of_sequences(
@@ -74,4 +86,5 @@ class Statistics:
             self.key[users],
             {name: values[users] for name, values in self.features.items()},
             self.sequences and self.sequences[users],
+            self.observations and self.observations.select(users),
         )

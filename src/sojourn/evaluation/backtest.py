@@ -104,9 +104,7 @@ class _Cutoff:
     def _training(self) -> Training:
         threads, graph = self.job.engine.threads, self.summary.graph
         sample = self.then.sample(*SAMPLE)
-        partitions = [
-            partial(_statistics, self.then, it, sample[:0]) for it in range(self.then.buckets)
-        ]
+        partitions = self.then.loaders()
         counts = fold(
             partitions, lambda it: it.counts.sum(axis=0), partial(np.sum, axis=0), threads
         )
@@ -124,8 +122,3 @@ class _Cutoff:
                 assert now.sequences
                 same = now.key.searchsorted(users.statistics.key)
                 yield users, outcomes(now.sequences, same, self.period, self.steps)
-
-
-def _statistics(replay: Replay, bucket: int, nobody: Statistics) -> Statistics:
-    parts = [users.statistics for users in replay.derive(bucket).partitions()]
-    return Statistics.concatenate(parts) if parts else nobody

@@ -42,7 +42,8 @@ class OwnForecast:
         if chunks[0].label is not None:
             label = pa.concat_arrays([it.label for it in chunks])
             codes = [
-                mark_states(it, summary.graph, path).argmax() for it in label.dictionary.to_pylist()
+                mark_states(it, summary.graph.states, path).argmax()
+                for it in label.dictionary.to_pylist()
             ]
             state = np.take(codes, label.indices.to_numpy())
         elif len(engaged) == 1:

@@ -94,7 +94,7 @@ class SteppedBelief(ABC):
         seed: int = 0,
         tolerance: float = TOLERANCE,
     ) -> Floats:
-        final = mark_states(states, self.graph, "The query")
+        final = mark_states(states, self.graph.states, "The query")
         return np.minimum(self._at(horizons, final, seed, tolerance)[:, :, final].sum(axis=2), 1)
 
     def time_in_state(

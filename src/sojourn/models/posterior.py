@@ -75,7 +75,7 @@ class Posterior:
         tolerance: float = TOLERANCE,
     ) -> Floats:
         """(users, horizons): the chance of having been in any of `states`, now or by then."""
-        final = mark_states(states, self.graph, "The query")
+        final = mark_states(states, self.graph.states, "The query")
         spans = check_horizons(horizons, self.graph)
         ending = replace(self, segments=tuple(stopped(it, final) for it in self.segments))
         # The square of a sum of k errors is at most k times the sum of their squares.

@@ -28,6 +28,7 @@ _SETTINGS: dict[Stage, Any] = {
         "input": True,
         "users": True,
         "states": True,
+        "variables": True,
         "model": {"period", "features"},
         "forecast": {"split"},
     },

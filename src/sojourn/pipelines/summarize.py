@@ -35,9 +35,13 @@ def summarize(
     with ledger.removed_on_failure(folder):
         plans = {}
         for name, (table, features) in job.tables.items():
-            if name in in_memory:
-                location = files.join(folder, "spill", f"{name}.arrow")
-                table = store_events(in_memory[name], table, location)
+            # A variable with no path of its own reads the log, wherever that is.
+            source = "input" if name != "users" and table.path == job.input.path else name
+            if source in in_memory:
+                location = files.join(folder, "spill", f"{source}.arrow")
+                if source == name:
+                    store_events(in_memory[name], table, location)
+                table = table.model_copy(update={"path": location})
             plans[name] = plan_input(table, features, job.output.path)
         summary = _run_beam(
             job, [it for plan in plans.values() for it in plan.splits], folder, instant
@@ -55,7 +59,7 @@ def summarize(
                 if not in_memory
             ],
             rows=summary.rows["input"],
-            users_rows=summary.rows.get("users"),
+            other_rows={name: rows for name, rows in summary.rows.items() if name != "input"},
             users=summary.users,
             states=summary.states,
             work=work,

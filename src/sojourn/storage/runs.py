@@ -48,8 +48,8 @@ class Manifest(BaseModel, frozen=True):
     as_of: str
     sources: list[Source]
     rows: Rows
-    users_rows: Rows | None
-    """Of the users table. Those of users with no events are ignored."""
+    other_rows: dict[str, Rows]
+    """Of the job's other tables. Those of users with no events are ignored."""
     users: int
     states: tuple[str, ...]
     work: str

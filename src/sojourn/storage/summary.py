@@ -70,7 +70,7 @@ class Summary(BaseModel, frozen=True):
     def engaged(self, job: Job) -> Bools:
         """The states that count as retained: by default, all but inactive and those never left."""
         if job.forecast.lost is not None:
-            return ~mark_states(job.forecast.lost, self.graph, "[forecast].lost")
+            return ~mark_states(job.forecast.lost, self.graph.states, "[forecast].lost")
         names = np.array(self.states)
         left = (self.graph.allowed & ~np.eye(len(names), dtype=bool)).sum(axis=1) > 0
         if job.states.inactive in names:

@@ -1,25 +1,26 @@
 """From one bucket's histories to its users' statistics, as of a date."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from sojourn.core.arrays import Floats, Ints
-from sojourn.core.config import AMOUNT, END, EVENT_ID
+from sojourn.core.config import AMOUNT, EVENT_ID
 from sojourn.core.rules import IGNORED
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
-from sojourn.core.time import DAY
-from sojourn.kernels.paths import Machine, Paths, count_cohorts, count_moves, trace_paths
+from sojourn.kernels.paths import Paths, count_cohorts, count_moves
 from sojourn.kernels.sequences import expand_paths, place_events
-from sojourn.kernels.spells import resolve_spells, settle_ends
 from sojourn.storage.history import Histories
 from sojourn.storage.summary import Users
 from sojourn.transforms.profiles import join_profiles, last_features
 from sojourn.transforms.recipe import Recipe
+from sojourn.transforms.tracing import spell_ends, trace
+from sojourn.transforms.variables import Seen, count_rows, observe
 
 _PARTITION_CELLS = 4_000_000
 
@@ -38,10 +39,12 @@ class Derived:
     """The users to go on with: at first, all who have a path."""
     rows: Ints
     """For each table, as `trace_paths` counts them."""
+    variables: list[Seen]
+    """If the job is a network."""
 
     @classmethod
     def of(cls, tables: Mapping[str, Histories], recipe: Recipe) -> Self:
-        histories, window, rules = tables["input"], recipe.window, recipe.rules
+        histories, window = tables["input"], recipe.window
         features: dict[str, pa.Array] = {}
         signup, other_rows = np.full(len(histories.key), np.inf), []
         if "users" in tables:
@@ -52,24 +55,18 @@ class Derived:
         features = last_features(histories, window.first, window.as_of) | features
         born = window.positions(signup)
 
-        events, action = (histories.offsets, histories.time, histories.value), rules.action
-        if recipe.job.input.end:
-            bridge = DAY if window.clock.timezone and not window.clock.continuous else 0.0
-            offsets, start, value = events
-            ends = _ends(histories, recipe)
-            events = resolve_spells(
-                offsets, start, ends, value, action, len(action), bridge, window.as_of
-            )
-            action = np.append(action, np.int32(rules.inactive))
-        # A state column says nothing of the time before a user's first row.
-        waits = bool(recipe.job.input.end or not recipe.job.input.state)
-        machine = Machine(action, rules.active, rules.inactive, rules.times_out, waits)
-        paths, rows = trace_paths(*events, born, recipe.axis, machine)
-        if recipe.job.input.end:
-            inside = (histories.time >= window.first) & (histories.time < window.as_of)
-            rows = np.array([inside.sum(), 0, 0])
-        seen = np.flatnonzero(np.diff(paths.offsets))
-        return cls(recipe, histories, paths, born, features, seen, np.stack([rows, *other_rows]))
+        paths, rows = trace(histories, recipe, born)
+        seen, counted, variables = np.flatnonzero(np.diff(paths.offsets)), [rows, *other_rows], []
+        if recipe.job.is_network:
+            recipes = [recipe, *recipe.others]
+            variables = [Seen.of(tables, it) for it in recipes]
+            counted = [
+                rows
+                if name == "users"
+                else count_rows(tables[name], name, recipes, histories.user_id.take(seen))
+                for name, rows in zip_longest(tables, counted)
+            ]
+        return cls(recipe, histories, paths, born, features, seen, np.stack(counted), variables)
 
     def partitions(self, sequences: bool = False, most: int = _PARTITION_CELLS) -> Iterator[Users]:
         """Users in groups whose dense counts, and sequences if asked for, stay small."""
@@ -98,6 +95,16 @@ class Derived:
                 self._sequences(users, first.astype(np.int64), born) if sequences else None,
             )
             user_id = self.histories.user_id.take(users)
+            if self.variables:
+                seen = observe(
+                    self.variables,
+                    user_id,
+                    statistics.key,
+                    first,
+                    paths.end[users],
+                    self.recipe.job.model.seed,
+                )
+                statistics = replace(statistics, observations=seen)
             yield Users(user_id, first, paths.position[last], paths.end[users], statistics)
 
     def cohort_changes(self) -> Ints:
@@ -136,23 +143,8 @@ class Derived:
             rows, user = rows[order[new[: len(order)]]], user[order[new[: len(order)]]]
         amounts = np.bincount(entry[rows], amount[rows], bounds[-1] + 1) * 1.0
         if self.recipe.job.input.amount_per == "period":
-            start, end = histories.time[own][rows], _ends(histories, self.recipe)[own][rows]
+            start, end = histories.time[own][rows], spell_ends(histories, self.recipe)[own][rows]
             covered = np.minimum(window.positions(end), window.end) - window.positions(start)
             stop = np.minimum(entry[rows] + covered.astype(np.int64), bounds[user + 1])
             amounts = np.cumsum(amounts - np.bincount(stop, amount[rows], len(amounts))).round(6)
         return amounts[:-1]
-
-
-def _ends(histories: Histories, recipe: Recipe) -> Floats:
-    """Of each spell, as known before `as_of`: infinite if it is still open."""
-    window, end = recipe.window, histories.features[END].to_numpy().copy()
-    clock = window.clock
-    if clock.timezone and not clock.continuous:
-        # An end on a period's last day, or in its last seconds, means "to the end of the period".
-        following = window.starts[1:].searchsorted(end).clip(max=len(window.starts) - 2) + 1
-        boundary = window.starts[following]
-        last_day = recipe.midnights[recipe.midnights.searchsorted(boundary) - 1]
-        whole = (end == last_day) & (clock.period != "day") | (boundary - end <= 2e6)
-        end = np.where(whole, np.maximum(boundary, end), end)
-    end[end >= window.as_of] = np.inf
-    return settle_ends(histories.offsets, histories.time, end, histories.value)

@@ -29,7 +29,7 @@ class Forecast(beam.PTransform):
     ) -> None:
         super().__init__()
         self.job, self.shards = load_job(job), shards
-        mark_states(self.job.forecast.reach, model.graph, "[forecast].reach")
+        mark_states(self.job.forecast.reach, model.graph.states, "[forecast].reach")
         self.plan = partial(Scoring.plan, self.job, model, shocks or Shocks(), str(folder))
 
     def expand(self, summaries: beam.PCollection) -> beam.PCollection:

@@ -65,7 +65,7 @@ class Surveyor:
     ) -> Self:
         job, graph, value = recipe.job, summary.graph, None
         if job.forecast.value:
-            named = [mark_states(it, graph, "[forecast].value") for it in job.forecast.value]
+            named = [mark_states(it, graph.states, "[forecast].value") for it in job.forecast.value]
             value = Value(np.array(list(job.forecast.value.values())) @ np.array(named))
         elif sample and sample.sequences and job.input.amount:
             priced = job.input.amount_per == "period"

@@ -1,7 +1,7 @@
 """All that a bucket must know of the job and of the rest of the log."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -14,6 +14,8 @@ from sojourn.core.rules import Rules
 from sojourn.core.time import Clock
 from sojourn.core.window import Window
 from sojourn.kernels.paths import Axis
+from sojourn.models.ctbn.declared import Declared
+from sojourn.storage.history import Catalog
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +25,12 @@ class Recipe:
     rules: Rules
     grid: CohortGrid
     axis: Axis
+    others: tuple["Recipe", ...]
+    """Of a network's other variables."""
 
     @classmethod
-    def of(cls, job: Job, labels: Mapping[str, float], window: Window) -> Self:
-        rules = Rules.of(job, labels, window.as_of)
+    def of(cls, job: Job, catalogs: Mapping[str, Catalog], window: Window) -> Self:
+        rules = Rules.of(job, catalogs[job.input.section].labels, window.as_of)
         clock, timeout = window.clock, job.timeout
         if timeout and not clock.continuous:
             lapses = clock.starts(window.periods + 1, earlier_by=timeout)
@@ -41,7 +45,29 @@ class Recipe:
             float(round((timeout or 0) * clock.unit) if clock.timezone else timeout or 0),
             job.input.follow_up == "last_event",
         )
-        return cls(job, window, rules, CohortGrid.of(window, len(rules.states)), axis)
+        # Another table may begin before the log, and its earlier rows still give a state.
+        others = [cls.of(part, catalogs, window) for part in job.parts.values()]
+        others = [replace(it, axis=it.axis._replace(first=-np.inf)) for it in others]
+        return cls(
+            job, window, rules, CohortGrid.of(window, len(rules.states)), axis, tuple(others)
+        )
+
+    @property
+    def declared(self) -> list[Declared]:
+        """A network's variables."""
+        recipes = [self, *self.others]
+        place = {it.job.states.name: index for index, it in enumerate(recipes)}
+        return [
+            Declared(
+                it.job.states.name,
+                it.rules.states,
+                None
+                if it.job.states.parents is None
+                else tuple(dict.fromkeys(map(place.__getitem__, it.job.states.parents))),
+                it.rules.permitted,
+            )
+            for it in recipes
+        ]
 
     @cached_property
     def midnights(self) -> Floats:

@@ -14,8 +14,10 @@ from sojourn.core.window import Window
 from sojourn.storage import files
 from sojourn.storage.history import write_catalog, write_histories
 from sojourn.storage.summary import Rows, Summary, Users, write_summary, write_users
+from sojourn.storage.tables import write_table
 from sojourn.transforms.compact import Shuffled
 from sojourn.transforms.derive import Derived
+from sojourn.transforms.network_tables import conditional_statistics
 from sojourn.transforms.recipe import Recipe
 from sojourn.transforms.refusals import refuse_empty, refuse_move
 from sojourn.transforms.rejects import write_rejects
@@ -63,8 +65,8 @@ class Reduction:
             if not tables[name].segments:
                 refuse_empty(name, tables[name].pieces)
             check_labels(len(tables[name].catalog.labels), table)
-        survey = tables["input"].catalog.survey
-        recipe = Recipe.of(job, survey.labels, Window.of(job, survey, as_of))
+        catalogs = {name: table.catalog for name, table in tables.items()}
+        recipe = Recipe.of(job, catalogs, Window.of(job, catalogs["input"].survey, as_of))
         progress.begin("Sessionizing", buckets)
         return cls(folder, buckets, recipe, tables)
 
@@ -88,8 +90,12 @@ class Reduction:
                 yield users
 
         partitions = write_users(self.folder, bucket, tallied(), states)
-        if rules.permitted is not None and counts[~rules.permitted].any():
+        watched = self.recipe.job.states.observed == "always"
+        if watched and rules.permitted is not None and counts[~rules.permitted].any():
             refuse_move(derived.histories, derived.paths, self.recipe, self.tables["input"])
+        if self.recipe.job.is_network:
+            tables = conditional_statistics(derived)
+            write_table(files.join(self.folder, "tables"), "conditional_statistics", tables, bucket)
         progress.advance(1)
         return Tally(derived.rows, counts, exposure, by_state, {bucket: partitions})
 

@@ -1,7 +1,8 @@
 """Users as they stood at any date, derived again from the stored history."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -25,8 +26,8 @@ class Replay:
 
     @classmethod
     def of(cls, folder: str, job: Job, window: Window) -> Self:
-        catalog = read_catalog(folder)
-        return cls(folder, catalog.buckets, Recipe.of(job, catalog.labels, window))
+        catalogs = {table: read_catalog(folder, table) for table in job.tables}
+        return cls(folder, catalogs["input"].buckets, Recipe.of(job, catalogs, window))
 
     def derive(self, bucket: int) -> Derived:
         clock = self.recipe.window.clock
@@ -38,12 +39,21 @@ class Replay:
     def users(self, bucket: int) -> Iterator[Users]:
         return self.derive(bucket).partitions(sequences=True)
 
+    def loaders(self) -> list[Callable[[], Statistics]]:
+        """For each bucket, its users without their sequences."""
+        return [partial(self._statistics, bucket) for bucket in range(self.buckets)]
+
+    def _statistics(self, bucket: int) -> Statistics:
+        return Statistics.concatenate(
+            [it.statistics for it in self.derive(bucket).partitions()] or [self.sample(1, 1)[:0]]
+        )
+
     def sample(self, users: int, periods: int) -> Statistics:
         """The users with the lowest keys, up to that many, or that many periods between them."""
         parts: list[Statistics] = []
         for bucket in range(self.buckets):
             for partition in self.users(bucket):
-                lengths = np.cumsum(partition.statistics.exposure.sum(axis=1) + 1)
+                lengths = np.cumsum(partition.end - partition.start)
                 count = min(users, int(lengths.searchsorted(periods)) + 1, len(lengths))
                 parts.append(partition.statistics[:count])
                 users, periods = users - count, periods - lengths[count - 1]

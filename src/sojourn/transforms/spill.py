@@ -44,7 +44,7 @@ def group_splits(splits: Iterable[Split]) -> Iterator[list[Split]]:
     group: list[Split] = []
     rows = 0
     for split in sorted(splits, key=lambda it: (it.source.section, it.file, it.index)):
-        if group and group[0].source != split.source:
+        if group and group[0].source.section != split.source.section:
             yield group
             group, rows = [], 0
         group.append(split)

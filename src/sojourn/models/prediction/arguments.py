@@ -28,7 +28,7 @@ def check_start(start: ArrayLike, users: int, graph: Graph) -> Floats:
     """(users, states), from a state's name, states as integers, or distributions as floats."""
     states = len(graph.states)
     if isinstance(start, str):
-        start = mark_states(start, graph, "The start").argmax()
+        start = mark_states(start, graph.states, "The start").argmax()
     given = np.asarray(start)
     if given.dtype.kind in "iu" and given.ndim < 2:
         if given.shape in [(), (users,)] and ((given >= 0) & (given < states)).all():

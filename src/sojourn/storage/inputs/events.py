@@ -60,7 +60,9 @@ def clean(rows: Rows, source: Table, features: Sequence[str], convention: Conven
 
     for name, wanted in source.where.items():
         keep &= payload.passes(columns[name], wanted)
-    filtered = len(keep) - int(keep.sum()) if source.where else 0
+    if source.sparse and label is not None:
+        keep &= flags(label.is_valid())
+    filtered = len(keep) - int(np.count_nonzero(keep))
     reject("no user", _nulls(user))
     reject("rounded user id", values.is_rounded(ids, user), user)
     time: Floats = np.full(0 if source.time else len(row), -np.inf)

@@ -1,0 +1,73 @@
+"""A network as kernels take it, and the statistics of its paths.
+
+Rates, and statistics, are flat arrays of *cells*: variable v's entry (i, j), under its parents'
+configuration c, is at `start[v] + (c * size[v] + i) * size[v] + j`. On the diagonal, rates hold
+minus the rate of leaving, and statistics the time spent; off it, they hold the count of jumps.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.core.arrays import Floats, Ints, Keys
+from sojourn.core.observations import JUMP, POINT, Observations
+from sojourn.kernels.hashing import mix
+from sojourn.kernels.jit import inline_kernel, kernel
+
+
+class Structure(NamedTuple):
+    """All int64."""
+
+    size: Ints
+    """(variables,) the number of states."""
+    start: Ints
+    """(variables + 1,) the first cell of each."""
+    stride: Ints
+    """(variables, variables): at [v, u], what a step in u's state adds to v's configuration."""
+
+
+@inline_kernel
+def row_cell(structure: Structure, states: Ints, variable: int) -> int:
+    """The first cell of a variable's row in a joint state; -1 if it or a parent is unknown (-1)."""
+    configuration, known = 0, states[variable] >= 0
+    for other in range(len(states)):
+        configuration += structure.stride[variable, other] * states[other]
+        known &= (states[other] >= 0) | (structure.stride[variable, other] == 0)
+    size = structure.size[variable]
+    return (
+        structure.start[variable] + (configuration * size + states[variable]) * size
+        if known
+        else -1
+    )
+
+
+@kernel
+def tally_paths(structure: Structure, paths: Observations, out: Floats) -> None:
+    """Add statistics to `out`, (users or 1, cells), where a variable and parents are watched."""
+    count = len(structure.size)
+    states, cell, since = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count)
+    for user in range(len(paths.end)):
+        own = out[min(user, len(out) - 1)]
+        states[:], cell[:] = -1, -1
+        for row in range(paths.offsets[user], paths.offsets[user + 1]):
+            moved, now = paths.variable[row], paths.time[row]
+            if paths.kind[row] == JUMP and cell[moved] >= 0:
+                own[cell[moved] + paths.state[row]] += 1
+            for variable in range(count):
+                if cell[variable] >= 0 and (variable == moved or structure.stride[variable, moved]):
+                    own[cell[variable] + states[variable]] += now - since[variable]
+            states[moved] = -1 if paths.kind[row] == POINT else paths.state[row]
+            for variable in range(count):
+                if variable == moved or structure.stride[variable, moved]:
+                    cell[variable], since[variable] = row_cell(structure, states, variable), now
+        for variable in range(count):
+            if cell[variable] >= 0:
+                own[cell[variable] + states[variable]] += paths.end[user] - since[variable]
+
+
+@kernel
+def mix_all(words: Keys) -> Keys:
+    mixed = np.empty_like(words)
+    for index in range(len(words)):
+        mixed[index] = mix(words[index])
+    return mixed

@@ -1,0 +1,1 @@
+"""Continuous-time Bayesian networks, over arrays."""

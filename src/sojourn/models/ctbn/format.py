@@ -1,0 +1,117 @@
+"""A network as versioned JSON."""
+
+import math
+from typing import Annotated, Any, Literal, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from sojourn.core.errors import DataError
+from sojourn.core.limits import MAX_STATES, MAX_VARIABLES
+from sojourn.models.ctbn.network import Network, Variable
+
+FORMAT_VERSION = 1
+
+_Number = Annotated[float, Field(allow_inf_nan=False)]
+NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Parsed = TypeVar("_Parsed", bound=BaseModel)
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+class _Rates(Part):
+    given: tuple[str, ...] = ()
+    Q: list[list[_Number]]
+
+
+class _Variable(Part):
+    name: str
+    states: Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_STATES)]
+    parents: tuple[str, ...] = ()
+    initial: list[NotNegative]
+    rates: list[_Rates]
+
+
+class _Network(Part):
+    format_version: Literal[1] = 1
+    variables: Annotated[list[_Variable], Field(min_length=1, max_length=MAX_VARIABLES)]
+
+
+def network_to_dict(network: Network) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "variables": [
+            {
+                "name": variable.name,
+                "states": list(variable.states),
+                "parents": [network.variables[parent].name for parent in variable.parents],
+                "initial": variable.initial.tolist(),
+                "rates": [
+                    {"given": list(given), "Q": rates.tolist()}
+                    for given, rates in zip(network.given(index), variable.rates, strict=True)
+                ],
+            }
+            for index, variable in enumerate(network.variables)
+        ],
+    }
+
+
+def load_network(content: Any) -> Network:
+    variables = parse(_Network, content).variables
+    names = [variable.name for variable in variables]
+    _check_distinct(names, "The network's variables")
+    return Network(tuple(_variable(it, variables, names) for it in variables))
+
+
+def _variable(given: _Variable, everyone: list[_Variable], names: list[str]) -> Variable:
+    name, size = given.name, len(given.states)
+    _check_distinct(given.states, f"The states of {name}")
+    _check_distinct([name, *given.parents], f"{name} and its parents")
+    parents = tuple(find(it, names, f"{name} has the parent") for it in given.parents)
+    if len(given.initial) != size or not math.isclose(sum(given.initial), 1, abs_tol=1e-6):
+        raise DataError(f"`initial` of {name} must be {size} probabilities that sum to 1.")
+    shape = [len(everyone[parent].states) for parent in parents]
+    if len(given.rates) != math.prod(shape) or len({it.given for it in given.rates}) != len(
+        given.rates
+    ):
+        raise DataError(
+            f"{name} needs {math.prod(shape):,} `rates`, one for each state of its parents."
+        )
+    rates = np.zeros((*shape, size, size))
+    for entry in given.rates:
+        where = f"The rates of {name} given {list(entry.given)}"
+        if len(entry.given) != len(parents) or [len(row) for row in entry.Q] != [size] * size:
+            raise DataError(f"{where} need a state for each parent, and a {size} by {size} `Q`.")
+        pairs = zip(entry.given, parents, strict=True)
+        index = tuple(find(state, everyone[it].states, f"{where} name") for state, it in pairs)
+        moves = np.array(entry.Q) * (1 - np.eye(size))
+        leaving = moves.sum(axis=1)
+        if (moves < 0).any() or not np.allclose(np.diagonal(entry.Q), -leaving, 1e-4, 0):
+            raise DataError(
+                f"{where} must not be negative off the diagonal, and rows must sum to 0."
+            )
+        rates[index] = moves - np.diag(leaving)
+    initial = np.array(given.initial) / sum(given.initial)
+    return Variable(name, given.states, parents, initial, rates.reshape(-1, size, size))
+
+
+def parse(kind: type[_Parsed], content: Any) -> _Parsed:
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"])) or "the top level"
+        raise DataError(f"The network is not valid at {place}: {problem['msg']}.") from None
+
+
+def find(name: str, names: list[str] | tuple[str, ...], context: str) -> int:
+    if name not in names:
+        raise DataError(f"{context} {name!r}, which is not known. Choose from {', '.join(names)}.")
+    return names.index(name)
+
+
+def _check_distinct(names: list[str] | tuple[str, ...], what: str) -> None:
+    if len(set(names)) < len(names):
+        raise DataError(f"{what} repeat a name: {', '.join(names)}. Make each different.")

@@ -1,0 +1,193 @@
+"""A query as JSON, and the layout of its answer."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from sojourn.core.arrays import Floats
+from sojourn.core.errors import DataError
+from sojourn.core.observations import ARRIVE, HOLD, JUMP, POINT, Observations
+from sojourn.models.ctbn.format import FORMAT_VERSION, NotNegative, Part, find, load_network, parse
+from sojourn.models.ctbn.network import Network, Variable
+
+
+class _Step(Part):
+    time: NotNegative
+    state: str
+
+
+class _Point(_Step):
+    type: Literal["point", "arrival"]
+    variable: str
+
+
+class _Interval(Part):
+    type: Literal["interval"]
+    variable: str
+    start: NotNegative
+    end: NotNegative
+    state: str
+
+
+class _Path(Part):
+    type: Literal["path"]
+    variable: str
+    start: NotNegative
+    end: NotNegative
+    initial: str
+    transitions: tuple[_Step, ...] = ()
+
+
+class _Query(Part):
+    name: str = ""
+    T: Annotated[float, Field(gt=0, allow_inf_nan=False)]
+    times: list[NotNegative] | None = None
+    evidence: tuple[Annotated[_Point | _Interval | _Path, Field(discriminator="type")], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    name: str
+    network: Network
+    evidence: Observations
+    """Of one user, whose `end` is T."""
+    times: Floats
+    """At which marginals are wanted, ascending."""
+
+    def describe(self, row: int) -> str:
+        """A row of the evidence, for a message."""
+        variable = self.network.variables[self.evidence.variable[row]]
+        verb = "jumps to" if self.evidence.kind[row] in (JUMP, ARRIVE) else "is"
+        state, time = variable.states[self.evidence.state[row]], self.evidence.time[row]
+        return f"{variable.name} {verb} {state!r} at time {time:g}"
+
+    def answer(self, marginals: list[Floats], statistics: Floats) -> dict[str, Any]:
+        """From each variable's (times, states) probabilities, and (cells,) expected statistics."""
+        network, names = self.network, [it.name for it in self.network.variables]
+        return {
+            "format_version": FORMAT_VERSION,
+            "model": self.name,
+            "marginals": [
+                {
+                    "time": time,
+                    "p": {n: p[at].tolist() for n, p in zip(names, marginals, strict=True)},
+                }
+                for at, time in enumerate(self.times.tolist())
+            ],
+            "statistics": {
+                names[index]: [
+                    {
+                        "given": list(given),
+                        "dwell": own.diagonal().tolist(),
+                        "transitions": (own - np.diag(own.diagonal())).tolist(),
+                    }
+                    for given, own in zip(network.given(index), cells, strict=True)
+                ]
+                for index, cells in enumerate(network.by_variable(statistics))
+            },
+        }
+
+
+def load_query(content: Any) -> Query:
+    network, query = load_network(content), parse(_Query, content)
+    names = [variable.name for variable in network.variables]
+    seen: list[list[_Span]] = [[] for _ in names]
+    for number, item in enumerate(query.evidence, 1):
+        index = find(item.variable, names, f"Evidence {number} names the variable")
+        seen[index].append(_span(number, item, network.variables[index], query.T))
+    rows = sorted(
+        (
+            (time, index, state, kind)
+            for index, spans in enumerate(seen)
+            for time, state, kind in _rows(spans, network.variables[index])
+        ),
+        key=lambda row: row[0],
+    )
+    jumps = [row for row in rows if row[3] in (JUMP, ARRIVE)]
+    for one, other in pairwise(jumps):
+        if one[0] == other[0]:
+            raise DataError(
+                f"The evidence is impossible: {names[one[1]]} and {names[other[1]]} both jump at "
+                f"time {one[0]:g}, and a network makes one jump at a time. Move one a little."
+            )
+    times = np.sort(query.T * np.array([0.25, 0.5, 0.75]) if query.times is None else query.times)
+    if (times > query.T).any():
+        raise DataError(f"`times` goes past T, which is {query.T:g}. Raise T.")
+    time, *codes = np.array(rows, np.float64).reshape(-1, 4).T.copy()
+    variable, state, kind = np.array(codes, np.int32)
+    evidence = Observations(
+        np.array([0, len(rows)]), time, variable, state, kind, np.array([query.T])
+    )
+    return Query(query.name, network, evidence, times)
+
+
+class _Span(NamedTuple):
+    """One item of evidence: all of a variable's path from `start` to `end`."""
+
+    start: float
+    end: float
+    number: int
+    state: int
+    """-1 if it is only known to jump at `start`."""
+    jumps: list[tuple[float, int]]
+
+    def at(self, time: float, before: bool = False) -> int:
+        past = [it for when, it in self.jumps if when < time or (when == time and not before)]
+        return past[-1] if past else self.state
+
+
+def _span(number: int, item: _Point | _Interval | _Path, variable: Variable, limit: float) -> _Span:
+    def code(state: str) -> int:
+        return find(state, variable.states, f"Evidence {number} gives {variable.name} the state")
+
+    if isinstance(item, _Point):
+        jumps = [(item.time, code(item.state))] * (item.type == "arrival")
+        span = _Span(item.time, item.time, number, -1 if jumps else code(item.state), jumps)
+    elif isinstance(item, _Interval):
+        span = _Span(item.start, item.end, number, code(item.state), [])
+    else:
+        jumps = [(step.time, code(step.state)) for step in item.transitions]
+        span = _Span(item.start, item.end, number, code(item.initial), jumps)
+    times, states = [time for time, _ in span.jumps], [span.state, *(it for _, it in span.jumps)]
+    if (np.diff([span.start, *times, span.end, limit]) < 0).any() or 0 in np.diff([0, *times]):
+        raise DataError(f"Evidence {number} has times out of order, or past T. Correct them.")
+    if 0 in np.diff(states):
+        raise DataError(f"Evidence {number} jumps to the state that it is in. Remove that jump.")
+    return span
+
+
+def _rows(spans: list[_Span], variable: Variable) -> list[tuple[float, int, int]]:
+    """One variable's (time, state, kind). Items may overlap if they agree."""
+    rows, watched = [], False
+    for time in sorted({t for it in spans for t in (it.start, it.end, *(t for t, _ in it.jumps))}):
+        covering = [it for it in spans if it.start <= time <= it.end]
+        before = {
+            it.at(time, before=True)
+            for it in covering
+            if it.start < time or it.at(time) != it.state
+        }
+        after = {it.at(time) for it in covering}
+        jumps = any(it.at(time) != it.at(time, before=True) for it in covering)
+        # An interval implies no jump at its ends, but may meet one there.
+        if jumps:
+            after = {
+                it.at(time) for it in covering if it.end > time or it.at(time) != it.at(time, True)
+            }
+        if len(after) > 1 or len(before - {-1}) > 1 or (jumps and before & after):
+            numbers = " and ".join(str(it.number) for it in covering)
+            raise DataError(
+                f"The evidence is impossible: items {numbers} disagree on {variable.name} at time "
+                f"{time:g}. Correct one; a jump at a known time belongs in a `path`."
+            )
+        state, goes_on = after.pop(), any(it.end > time for it in covering)
+        if jumps and not watched and before != {-1}:
+            rows.append((time, max(before), HOLD))
+        if jumps:
+            rows.append((time, state, JUMP if watched or before != {-1} else ARRIVE))
+        if not goes_on or not (watched or jumps):
+            rows.append((time, state, HOLD if goes_on else POINT))
+        watched = goes_on
+    return rows
