@@ -2,7 +2,9 @@
 
 import lightgbm
 import numpy as np
+import pandas as pd
 from lifetimes import BetaGeoBetaBinomFitter
+from scipy.optimize import minimize
 
 CUTOFFS = 12
 
@@ -36,7 +38,17 @@ def by_bgbb(active, steps):
     last = end - 1 - active[:, ::-1].argmax(axis=1)
     summary = np.column_stack([active.sum(axis=1) - 1, last - first, end - 1 - first])
     distinct, row, weights = np.unique(summary, axis=0, return_inverse=True, return_counts=True)
-    model = BetaGeoBetaBinomFitter().fit(*distinct.T, weights, tol=1e-6)
+    # The library's own optimiser often stops short, so its likelihood is maximised here.
+    model = BetaGeoBetaBinomFitter()
+    found = minimize(
+        model._negative_log_likelihood,
+        np.zeros(4),
+        (*distinct.T, weights),
+        method="L-BFGS-B",
+        bounds=[(-6, 9)] * 4,
+        options={"ftol": 1e-12},
+    )
+    model.params_ = pd.Series(np.exp(found.x), ["alpha", "beta", "gamma", "delta"])
     expected = model.conditional_expected_number_of_purchases_up_to_time
     totals = np.column_stack([expected(step, *distinct.T) for step in range(steps + 1)])
     return np.diff(totals, axis=1)[row].clip(1e-9, 1 - 1e-9)

@@ -121,10 +121,19 @@ def read(output: Location, table: str) -> pa.Table:
     raise ConfigError(f"Nothing is published in {output}. Give a job's [output].path, after a run.")
 
 
-def simulate(users: int = 20_000, days: int = 731, seed: int = 0) -> pa.Table:
-    """The raw log of a made-up music service: plays, subscribes and cancels."""
+def simulate(
+    users: int = 20_000, days: int = 731, seed: int = 0, network: bool = False
+) -> pa.Table:
+    """The raw log of a made-up music service: plays, subscribes and cancels.
+
+    With `network`, it is that of a subscription with three variables that drive each other.
+    """
     import pyarrow as pa
 
+    if network:
+        from sojourn.models.ctbn.scenario import simulate_subscriptions
+
+        return pa.table(simulate_subscriptions(users, days, seed))
     from sojourn.models.simulation import simulate_log
 
     return pa.table(simulate_log(users, days, seed))

@@ -233,6 +233,7 @@ class ForecastOptions(Section):
     past: bool = True
     signups: Count | tuple[Count, ...] | None = None
     split: Name | None = None
+    draws: Annotated[int, Field(ge=8, le=100_000)] = 64
     combinations: dict[Identifier, dict[Name, Name | tuple[Name, ...]]] = {}
     lost: tuple[Name, ...] | None = None
     value: dict[Name, Annotated[float, Field(allow_inf_nan=False)]] = {}
@@ -442,9 +443,16 @@ class Job(Section):
             raise ValueError(
                 '[variables] and visits make a network, which needs period = "continuous"'
             )
-        if model.segments != 1 or self.options.features or asked.time_in_state or asked.reach:
+        if (
+            model.segments != 1
+            or self.options.features
+            or asked.time_in_state
+            or asked.reach
+            or asked.rates
+            or not asked.past
+        ):
             raise ValueError(
-                "a network has no segments, features, reach or time_in_state. Remove them"
+                "a network has no segments, features, reach, time_in_state, rates or past"
             )
         if self.states.name in self.variables:
             raise ValueError(

@@ -23,7 +23,7 @@ SAMPLE = 60_000, 3_000_000
 _TRIAL_USERS, _TRIAL_CELLS, _TRIAL_TOLERANCE = 25_000, 4_000_000, 0.01
 _ORIGINS, _LEAST_HISTORY = 4, 3
 # The inner backtest sees less history than the real fit, which tells against the richer families.
-_MARGIN = 0.02
+_MARGIN = 0.005
 _PAPER = "the paper's mixture"
 
 

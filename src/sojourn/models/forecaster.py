@@ -43,7 +43,7 @@ class Belief(Protocol):
         """(users, steps) uint8: a future each, from the seed and their key, in discrete time."""
 
     def columns(self) -> dict[str, Array]:
-        """What else the table `users` should say of each."""
+        """What else the table `users` should say of each: (users,) or (users, horizons)."""
 
 
 class Forecaster(Protocol):

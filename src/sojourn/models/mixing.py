@@ -21,3 +21,14 @@ class Mixing:
     """(rows, edges) float64."""
     spread: Floats
     """(rows, edges) float64."""
+
+
+def updated(
+    mean: Floats, spread: Floats, counts: Floats, exposure: Floats, continuous: bool
+) -> tuple[Floats, Floats]:
+    """The conjugate update of alpha and beta, times the spread so that zero is no exception."""
+    if continuous:
+        shrinkage = 1 + spread * counts
+        return mean * shrinkage / (1 + spread * mean * exposure), spread / shrinkage
+    shrinkage = 1 + spread * exposure
+    return (mean + spread * counts) / shrinkage, spread / shrinkage

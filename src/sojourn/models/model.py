@@ -49,8 +49,8 @@ class Model:
         graph, design = self.graph, self.encoding.design(statistics)
         weights = np.exp(log_weights(self.coefficients, design)) * np.ones(len(statistics))
         if past and len(weights) > 1:
-            updated, scores = self._membership(statistics)
-            weights = np.where(np.isfinite(scores), updated, weights)
+            given_past, scores = self._membership(statistics)
+            weights = np.where(np.isfinite(scores), given_past, weights)
         counts, exposure = (
             by_edge(statistics, graph, graph.edges)
             if past
@@ -59,14 +59,8 @@ class Model:
         segments = []
         for coefficients in self.coefficients:
             mean, spread = self.layout.moments(coefficients, design)
-            # The conjugate update of alpha and beta, times the spread so that zero is no exception.
-            if graph.continuous:
-                shrinkage = 1 + spread * counts
-                mean = mean * shrinkage / (1 + spread * mean * exposure)
-            else:
-                shrinkage = 1 + spread * exposure
-                mean = (mean + spread * counts) / shrinkage
-            segments.append(Mixing(graph, mean.T.copy(), (spread / shrinkage).T.copy()))
+            mean, spread = updated(mean, spread, counts, exposure, graph.continuous)
+            segments.append(Mixing(graph, mean.T.copy(), spread.T.copy()))
         return Posterior(weights.T.copy(), tuple(segments), statistics.state, statistics.key)
 
     def score(self, statistics: Statistics) -> Floats:

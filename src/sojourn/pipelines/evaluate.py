@@ -16,6 +16,8 @@ from sojourn.pipelines.summarize import summarize
 def evaluate(
     job: Job, in_memory: Mapping[str, object], as_of: When | None, folds: int, saved: str | None
 ) -> pa.Table:
+    if job.is_network:
+        raise ConfigError("`evaluate` scores one variable that is always seen. Remove [variables].")
     run = summarize(job, in_memory, as_of, apart=True)
     summary, threads, scores = run.summary, job.engine.threads, {}
     model = read_fitting_model(saved, run).model if saved else None

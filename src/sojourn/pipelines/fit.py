@@ -1,10 +1,11 @@
 """The second stage: from statistics to a model."""
 
+import math
 import time
 
 import numpy as np
 
-from sojourn.core.config import SEQUENTIAL
+from sojourn.core.config import SEQUENTIAL, Job
 from sojourn.core.errors import ConfigError
 from sojourn.evaluation.choosing import SAMPLE, fit_job, possible_moves
 from sojourn.inference.families import Training
@@ -31,11 +32,22 @@ def fit(run: Run, saved: str | None = None) -> Run:
 def _fit(run: Run) -> Fitted:
     job, summary, sample = run.job, run.summary, None
     graph, window = summary.graph, summary.window
+    if job.is_network:
+        return _fit_network(job, Replay.of(run.work, job, window))
     if job.is_calendar_forecast or job.model.family in SEQUENTIAL:
         sample = Replay.of(run.work, job, window).sample(*SAMPLE)
     possible, exposure = possible_moves(job, graph), np.array(summary.exposure)
     training = Training(summary.loaders(), sample, graph, possible, exposure, job.engine.threads)
     return fit_job(job, training, summary.engaged(job), int(window.periods[:1].sum()))
+
+
+def _fit_network(job: Job, replay: Replay) -> Fitted:
+    from sojourn.inference.ctbn.learning import MAX_USERS, fit_network
+
+    sample = replay.sample(MAX_USERS, math.inf)
+    assert sample.observations
+    users = sample.observations, sample.key
+    return Fitted(fit_network(replay.recipe.declared, *users, job.model, job.engine.threads))  # type: ignore[arg-type]
 
 
 def read_fitting_model(saved: str, run: Run) -> Fitted:
@@ -46,4 +58,9 @@ def read_fitting_model(saved: str, run: Run) -> Fitted:
             f"{saved} has the states {list(fitted.model.graph.states)}, but the log gives "
             f"{list(run.manifest.states)}. Set [states].order to the model's, or fit again."
         )
+    declared = Replay.of(run.work, run.job, run.summary.window).recipe.declared
+    network = getattr(fitted.model, "network", None)
+    theirs = [(it.name, it.states) for it in network.variables] if network else []
+    if theirs != [(it.name, it.states) for it in declared] * run.job.is_network:
+        raise ConfigError(f"{saved} does not have the job's variables and states. Fit again.")
     return fitted

@@ -1,8 +1,10 @@
 """The third stage: from a model to a complete run folder, which readers do not yet see."""
 
 import time
+from typing import Any
 
 from sojourn.core import progress
+from sojourn.core.config import Job
 from sojourn.pipelines import ledger
 from sojourn.report.page import render_report
 from sojourn.storage import files
@@ -19,7 +21,10 @@ def forecast(run: Run) -> Run:
     folder = files.join(run.output, name)
     with ledger.removed_on_failure(folder):
         progress.begin("Forecasting", summary.users)
-        run_pipeline([summary], Forecast(run.job, fitted.model, folder, shocks=fitted.shocks))
+        run_pipeline(
+            [summary],
+            Forecast(run.job, _scorer(fitted.model, run.job), folder, shocks=fitted.shocks),
+        )
         for table in run.tables:
             files.copy_folder(files.join(run.work, "tables", table), files.join(folder, table))
         write_model(files.join(folder, "model.json"), fitted, run.job)
@@ -27,3 +32,12 @@ def forecast(run: Run) -> Run:
         files.write_text(files.join(folder, "report.html"), render_report(run))
         write_manifest(files.join(folder, "manifest.json"), run.manifest)
     return ledger.save(run)
+
+
+def _scorer(model: Any, job: Job) -> Any:
+    """A network needs to know the job's questions before it samples."""
+    if not job.is_network:
+        return model
+    from sojourn.inference.ctbn.belief import NetworkScorer
+
+    return NetworkScorer.of(model, job)

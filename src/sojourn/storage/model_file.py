@@ -8,7 +8,6 @@ from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
 from sojourn.models import load_model
 from sojourn.models.fitted import Fitted
-from sojourn.models.forecaster import Forecaster
 from sojourn.models.shocks import Shocks
 from sojourn.storage import files
 
@@ -34,7 +33,7 @@ def read_model(location: str, job: Job) -> Fitted:
     return Fitted(_load(saved.model_extra or {}), saved.shocks, saved.backtest)
 
 
-def _load(content: dict[str, Any]) -> Forecaster:
+def _load(content: dict[str, Any]) -> Any:
     if content.get("family") == "drift":
         from sojourn.models.drift import load_drift
 
@@ -43,6 +42,10 @@ def _load(content: dict[str, Any]) -> Forecaster:
         from sojourn.models.renewal import load_renewal
 
         return load_renewal(content)
+    if content.get("family") == "ctbn":
+        from sojourn.models.ctbn.model import load_network_model
+
+        return load_network_model(content)
     return load_model(content)
 
 

@@ -48,7 +48,7 @@ class Replay:
             [it.statistics for it in self.derive(bucket).partitions()] or [self.sample(1, 1)[:0]]
         )
 
-    def sample(self, users: int, periods: int) -> Statistics:
+    def sample(self, users: int, periods: float) -> Statistics:
         """The users with the lowest keys, up to that many, or that many periods between them."""
         parts: list[Statistics] = []
         for bucket in range(self.buckets):

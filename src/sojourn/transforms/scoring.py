@@ -125,7 +125,7 @@ class Scoring:
     def _chunks(self, derived: Derived, cells: int) -> Iterator[tuple[Users, Belief]]:
         """As many users at a time as leave room for `cells` numbers each."""
         # A belief holds several numbers for each move.
-        cells += 2 * int(self.surveyor.model.graph.allowed.sum())
+        cells += 2 * int(self.surveyor.model.graph.allowed.sum()) + 500 * len(derived.variables)
         size, past = max(1, _CHUNK_CELLS // cells), self.surveyor.job.forecast.past
         for users in derived.partitions(sequences=True, most=size):
             yield users, self.surveyor.model.posterior(users.statistics, past=past)

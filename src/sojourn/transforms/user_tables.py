@@ -33,7 +33,11 @@ def users_table(surveyor: Surveyor, users: Users, belief: Belief, probability: F
         "period_start": period_start,
     }
     written = np.searchsorted(job.horizons, horizon)
-    answers, constants = _answers(job, belief, probability), belief.columns()
+    more = belief.columns()
+    answers = _answers(job, belief, probability) | {
+        key: it for key, it in more.items() if it.ndim > 1
+    }
+    constants = {key: it for key, it in more.items() if it.ndim == 1}
     if surveyor.value:
         answers["revenue"] = surveyor.revenue(users.statistics, probability)
         constants["lifetime_value"] = _lifetime_value(surveyor, users, belief)

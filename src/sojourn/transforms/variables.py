@@ -108,9 +108,9 @@ def observe(
     previous = np.append(-1, last)[tie]
     room = np.where((previous >= 0) & (user[previous] == user), time - time[previous], time)
     time = time - later * np.minimum(_NUDGE * span[user], room / (len(parts) + 1))
-    variable, state, kind = (it[order].astype(np.int32) for it in (variable, state, kind))
+    which, state, kind = (it[order].astype(np.int32) for it in (variable, state, kind))
     return Observations(
-        user.searchsorted(np.arange(len(key) + 1)), time / unit, variable, state, kind, span / unit
+        user.searchsorted(np.arange(len(key) + 1)), time / unit, which, state, kind, span / unit
     )
 
 

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from sojourn.core.arrays import Floats
+from sojourn.core.arrays import Floats, Ints
 from sojourn.core.errors import ConfigError
 from sojourn.core.limits import MAX_CELLS
 from sojourn.core.observations import Observations
@@ -65,6 +65,13 @@ class Network:
     def rates(self) -> Floats:
         """(cells,) as `sojourn.kernels.network` lays them out."""
         return np.concatenate([variable.rates.ravel() for variable in self.variables])
+
+    @cached_property
+    def diagonal(self) -> Ints:
+        """(cells,) the diagonal cell of each one's row."""
+        blocks = self.by_variable(np.arange(len(self.rates)) * 1.0)
+        rows = [it.diagonal(axis1=1, axis2=2).repeat(it.shape[1]) for it in blocks]
+        return np.concatenate(rows).astype(np.int64)
 
     def by_variable(self, cells: Floats) -> list[Floats]:
         """From (..., cells) to views of (..., configurations, states, states)."""
