@@ -12,7 +12,7 @@ from sojourn.models.effects import Record, edge_effects, segment_effects
 from sojourn.models.evidence import batches, by_edge
 from sojourn.models.features import Encoding
 from sojourn.models.layout import Family, Layout, log_weights
-from sojourn.models.mixing import Mixing
+from sojourn.models.mixing import Mixing, updated
 from sojourn.models.posterior import Posterior
 
 FORMAT_VERSION = 1
