@@ -1,0 +1,76 @@
+"""Whole paths drawn from a network. A user's path depends only on their key and the seed."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sojourn.core.arrays import Floats, Ints, Keys
+from sojourn.core.errors import ConfigError
+from sojourn.core.observations import Observations
+from sojourn.kernels.forward import draw_starts, read_states, run_users
+from sojourn.kernels.network import mix_all
+from sojourn.models.ctbn.network import Network
+
+MAX_ROWS = 200_000_000
+
+
+def simulate(
+    network: Network,
+    horizon: float | Floats,
+    key: Keys,
+    seed: int,
+    *,
+    start: Ints | None = None,
+    rates: Floats | None = None,
+) -> Observations:
+    """`start`, (users, variables), and `rates`, (users, cells), stand in for the network's own."""
+    users, structure, stream = len(key), network.structure, streams(key, seed).ravel()
+    _check_rows(users * len(structure.size))
+    if start is None:
+        initial = np.zeros((len(structure.size), structure.size.max()))
+        for row, variable in zip(initial, network.variables, strict=True):
+            row[: len(variable.initial)] = variable.initial
+        start = draw_starts(initial, stream)
+    start, own = np.ascontiguousarray(start, np.int64), rates_by_user(network, rates, users)
+    end = np.broadcast_to(np.asarray(horizon, np.float64), users).copy()
+    offsets, done, room = np.zeros(users + 1, np.int64), 0, 1 << 16
+    columns = [np.empty(0, kind) for kind in (np.float64, np.int32, np.int32, np.int32)]
+    while True:
+        written, columns = columns, [np.empty(room, it.dtype) for it in columns]
+        for column, old in zip(columns, written, strict=True):
+            column[: offsets[done]] = old[: offsets[done]]
+        paths = Observations._make([offsets, *columns, end])
+        done = run_users(structure, own, start, stream, paths, done)
+        if done == users:
+            return Observations._make([offsets, *(it[: offsets[-1]] for it in columns), end])
+        _check_rows(room + 1)
+        # The users so far tell how much room the rest need, which saves most of the copying.
+        expected = int(1.1 * offsets[done] * users / max(done, 1))
+        room = min(max(2 * room, expected), MAX_ROWS)
+
+
+def states_at(paths: Observations, times: ArrayLike, variables: int) -> Ints:
+    """(users, times, variables), given how many variables. A jump at a time precedes it."""
+    ascending, order = np.unique(np.asarray(times, np.float64), return_inverse=True)
+    return read_states(paths, ascending, variables)[:, order]
+
+
+def streams(key: Keys, seed: int, draws: int = 1) -> Keys:
+    """(users, draws) states of random streams."""
+    salt = np.random.SeedSequence(seed).generate_state(draws, np.uint64)
+    mixed = mix_all(np.ascontiguousarray(key, np.uint64))
+    return mix_all((mixed[:, None] ^ salt).ravel()).reshape(len(key), draws)
+
+
+def rates_by_user(network: Network, rates: Floats | None, users: int) -> Floats:
+    """(users or 1, cells), as kernels take them."""
+    own = np.ascontiguousarray(np.atleast_2d(network.rates if rates is None else rates), np.float64)
+    if own.shape not in ((1, len(network.rates)), (users, len(network.rates))):
+        raise ValueError(f"Rates have the shape {own.shape}, not {(users, len(network.rates))}.")
+    return own
+
+
+def _check_rows(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise ConfigError(
+            f"The paths have more than {MAX_ROWS:,} rows. Simulate fewer users or a shorter time."
+        )
