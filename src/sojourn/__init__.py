@@ -1,5 +1,6 @@
 """Retention forecasts from raw event logs."""
 
+from sojourn import ctbn
 from sojourn.api import backtest, evaluate, fit, forecast, publish, read, run, simulate, summarize
 from sojourn.core.errors import ConfigError, DataError, GateError, SojournError
 from sojourn.core.version import VERSION as __version__  # noqa: N811
@@ -11,6 +12,7 @@ __all__ = [
     "SojournError",
     "__version__",
     "backtest",
+    "ctbn",
     "evaluate",
     "fit",
     "forecast",

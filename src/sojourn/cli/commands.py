@@ -7,11 +7,14 @@ from typing import Annotated
 import typer
 
 from sojourn import api
+from sojourn.cli import ctbn
 from sojourn.cli.display import print_table, show, showing_progress
+from sojourn.cli.output import table_writer
 from sojourn.core.errors import ConfigError
 from sojourn.core.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(ctbn.app, name="ctbn")
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB.toml", help="The job file.")]
 AsOf = Annotated[
@@ -131,11 +134,7 @@ def simulate(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Write the raw log of a made-up music service: plays, subscribes and cancels."""
-    from pyarrow import csv, parquet
-
-    write = {".parquet": parquet.write_table, ".csv": csv.write_csv}.get(output.suffix.lower())
-    if not write:
-        raise ConfigError(f"Cannot tell the format of {output}. End its name in .parquet or .csv.")
+    write = table_writer(output)
     log = api.simulate(users, days, seed)
     write(log, output)
     print(f"Simulated {len(log):,} events of {users:,} users in {output}")

@@ -98,7 +98,7 @@ def link_row(
     space: Space, rates: Floats, watch: Ints, variable: int, state: int, kind: int, step: Step
 ) -> int:
     """Set `step` to one row of evidence, from the members before it. Counts the members after."""
-    size, held, jumps = space.size[variable], watch[variable], kind == JUMP or kind == ARRIVE  # noqa: SIM109
+    size, held, jumps = space.size[variable], watch[variable], (kind == JUMP) | (kind == ARRIVE)
     before, after = size if held < 0 else 1, size if kind == POINT else 1
     inner, links, target = 1, 0, 0
     for later in range(variable + 1, len(watch)):

@@ -18,12 +18,15 @@ from sojourn.kernels.joint import (
     list_members,
     normalize,
 )
+from sojourn.kernels.joint_squaring import advance, count_halvings, square
 
-WAIT, ROW, LOOK = range(3)
+WAIT, LEAP, ROW, LOOK = range(4)
+LEAPS, WALKS = np.True_, np.False_
+"""Numba would compile the pass anew for each of Python's own constants."""
 
 Tape = list[tuple[int, int, int, float, float, Floats]]
-"""For each step: what it is, the number of its row or look, how the row's variable was watched
-before, its start, its length, and the belief before it."""
+"""For each step: what it is, the number of its row, look or halvings, how the row's variable was
+watched before, its start, its length, and the belief before it."""
 
 
 @kernel
@@ -35,10 +38,12 @@ def filter_user(
     looks: Floats,
     watch: Ints,
     step: Step,
+    leaps: np.bool_,
 ) -> tuple[float, int, Floats, Tape]:
     """Log evidence, the first impossible row or -1, the last belief, and the steps to it.
 
-    `looks` are times, ascending, at which to pause. `watch` is left as it is at the end.
+    `looks` are times, ascending, at which to pause. `watch` is left as it is at the end. With
+    `leaps`, a long wait may be one step, by squaring.
     """
     watch[:] = -1
     belief, log_evidence, now, look = space.initial, 0.0, 0.0, 0
@@ -50,13 +55,18 @@ def filter_user(
         until = min(looks[look], until) if looking else until
         if until > now:
             fastest, pace = link_waiting(space, rates, watch, step)
-            pieces = max(1, math.ceil(pace * (until - now) / LONGEST_PIECE))
+            halvings = count_halvings(step, len(belief), pace * (until - now)) if leaps else 0
+            pieces = 1 if halvings else max(1, math.ceil(pace * (until - now) / LONGEST_PIECE))
             length = (until - now) / pieces
             for piece in range(pieces):
-                tape.append((WAIT, 0, 0, now + piece * length, length, belief))
+                what = LEAP if halvings else WAIT
+                tape.append((what, halvings, 0, now + piece * length, length, belief))
                 before, belief = belief, np.empty(len(belief))
-                expand(step, before, length, belief)
-                log_evidence += math.log(normalize(belief)) - fastest * length
+                if halvings:
+                    log_evidence += _leap(step, before, fastest, length, halvings, belief)
+                else:
+                    expand(step, before, length, belief)
+                    log_evidence += math.log(normalize(belief)) - fastest * length
             now = until
         if looking:
             tape.append((LOOK, look, 0, now, 0.0, belief))
@@ -86,7 +96,7 @@ def filter_users(
     watch, looks = np.empty(len(space.size), np.int64), np.empty(0)
     for user in range(len(evidence.end)):
         own = rates[min(user, len(rates) - 1)]
-        _, refused, belief, _ = filter_user(space, own, evidence, user, looks, watch, step)
+        _, refused, belief, _ = filter_user(space, own, evidence, user, looks, watch, step, LEAPS)
         if refused < 0:
             for member in range(list_members(space, watch, step.members)):
                 out[user, step.members[member]] = belief[member]
@@ -104,9 +114,20 @@ def propagate_users(
             pace, _ = link_waiting(space, rates[user], watch, step)
         belief[:], now = beliefs[user], 0.0
         for index, until in enumerate(horizons):
-            pieces = math.ceil(pace * (until - now) / LONGEST_PIECE)
+            halvings = count_halvings(step, len(belief), pace * (until - now))
+            pieces = 0 if halvings else math.ceil(pace * (until - now) / LONGEST_PIECE)
+            if halvings and belief.any():
+                _leap(step, belief.copy(), pace, until - now, halvings, belief)
             for _ in range(pieces):
                 expand(step, belief, (until - now) / pieces, belief)
                 normalize(belief)
             out[user, index], now = belief, until
     return out
+
+
+@kernel
+def _leap(
+    step: Step, belief: Floats, fastest: float, length: float, halvings: int, out: Floats
+) -> float:
+    powers, weights = square(step, len(belief), fastest, length, halvings)
+    return advance(belief, powers[-1], weights[-1], np.empty(len(belief)), out)

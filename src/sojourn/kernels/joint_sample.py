@@ -1,5 +1,7 @@
 """Independent posterior paths, drawn backwards over the joint space."""
 
+import math
+
 import numpy as np
 
 from sojourn.core.arrays import Bools, Floats, Keys
@@ -7,7 +9,7 @@ from sojourn.core.observations import Observations
 from sojourn.kernels.forward import choose, uniform
 from sojourn.kernels.jit import inline_kernel, kernel
 from sojourn.kernels.joint import Space, Step, expand, gather, link_row, link_waiting
-from sojourn.kernels.joint_filter import ROW, filter_user
+from sojourn.kernels.joint_filter import ROW, WALKS, filter_user
 
 
 @kernel
@@ -25,7 +27,9 @@ def sample_users(
     rows, sums = [(0, 0.0, 0) for _ in range(0)], np.empty(len(space.initial))
     for user in range(users):
         own, stream = rates[min(user, len(rates) - 1)], streams[user]
-        _, refused, belief, tape = filter_user(space, own, evidence, user, looks, watch, step)
+        _, refused, belief, tape = filter_user(
+            space, own, evidence, user, looks, watch, step, WALKS
+        )
         impossible[user] = refused >= 0
         if impossible[user]:
             continue
@@ -39,7 +43,8 @@ def sample_users(
                 watch[variable] = held
                 link_row(space, own, watch, variable, state, evidence.kind[row], step)
                 for draw in range(draws):
-                    link = _choose_link(step, before, at[draw], 0.0, uniform(stream, draw))
+                    luck = uniform(stream, draw) * gather(step, before, at[draw])
+                    link = _choose_link(step, before, at[draw], luck)
                     at[draw] = step.source[link]
                     if step.cell[link] >= 0:
                         rows.append((user * draws + draw, start, step.cell[link]))
@@ -47,18 +52,20 @@ def sample_users(
                 link_waiting(space, own, watch, step)
                 last = expand(step, before, length, sums)
                 for draw in range(draws):
-                    member, left = at[draw], length
+                    member, back = at[draw], 0.0
                     chances = step.terms[member : (last + 1) * count : count]
                     steps = choose(chances, uniform(stream, draw) * sums[member])
                     for number in range(steps, 0, -1):
-                        # The greatest of `number` uniform times.
-                        left *= uniform(stream, draw) ** (1 / number)
+                        # The log of the greatest of `number` uniform shares of the time left.
+                        back += math.log(uniform(stream, draw)) / number
                         term = step.terms[(number - 1) * count : number * count]
-                        stay = step.stay[member] * term[member]
-                        link = _choose_link(step, term, member, stay, uniform(stream, draw))
+                        luck = uniform(stream, draw) * step.terms[number * count + member]
+                        luck = luck * number / length - step.stay[member] * term[member]
+                        link = _choose_link(step, term, member, luck)
                         if link >= 0:
                             member = np.int64(step.source[link])
-                            rows.append((user * draws + draw, start + left, step.cell[link]))
+                            time = start + length * math.exp(back)
+                            rows.append((user * draws + draw, time, step.cell[link]))
                     at[draw] = member
         for draw in range(draws):
             rows.append((user * draws + draw, 0.0, -1 - at[draw]))
@@ -69,11 +76,13 @@ def sample_users(
 
 
 @inline_kernel
-def _choose_link(step: Step, belief: Floats, target: int, stay: float, luck: float) -> int:
-    """The link by which `target` was reached, or -1 for the weight `stay`."""
-    chosen, left = -1, luck * (stay + gather(step, belief, target)) - stay
+def _choose_link(step: Step, belief: Floats, target: int, left: float) -> int:
+    """The link into `target` at which their running sum passes `left`; -1 if that is negative."""
+    chosen = -1
     for link in range(step.first[target], step.first[target + 1]):
+        if left < 0:
+            break
         chance = step.weight[link] * belief[step.source[link]]
-        if chance > 0 and left >= 0:
+        if chance > 0:
             chosen, left = link, left - chance
     return chosen

@@ -14,7 +14,8 @@ from sojourn.kernels.joint import (
     list_members,
     pull_back,
 )
-from sojourn.kernels.joint_filter import LOOK, ROW, filter_user
+from sojourn.kernels.joint_filter import LEAP, LEAPS, LOOK, ROW, filter_user
+from sojourn.kernels.joint_squaring import split_ends, square
 
 
 @kernel
@@ -37,7 +38,7 @@ def smooth_users(
     for user in range(users):
         own, out = rates[min(user, len(rates) - 1)], statistics[min(user, len(statistics) - 1)]
         log_evidence[user], refused[user], belief, tape = filter_user(
-            space, own, evidence, user, looks, watch, step
+            space, own, evidence, user, looks, watch, step, LEAPS
         )
         if refused[user] >= 0:
             continue
@@ -59,6 +60,13 @@ def smooth_users(
                 watch[variable] = held
                 link_row(space, own, watch, variable, state, evidence.kind[row], step)
                 pull_back(step, before, future, 1.0, earlier, jumps)
+            elif what == LEAP:
+                fastest, _ = link_waiting(space, own, watch, step)
+                powers, weights = square(step, len(before), fastest, length, row)
+                ends = split_ends(powers, weights, before, future)
+                _integrate_ends(step, ends[1], length * 0.5**row, scratch, jumps)
+                for member in range(len(before)):
+                    earlier[member] = ends[0, member].sum() / (before[member] or 1.0)
             else:
                 link_waiting(space, own, watch, step)
                 _integrate(step, before, future, length, scratch, jumps)
@@ -76,6 +84,21 @@ def smooth_users(
                 for variable in range(len(watch) if spent > 0 else 0):
                     out[space.cell[joint, variable] + space.state[joint, variable]] += spent
     return log_evidence, refused
+
+
+@kernel
+def _integrate_ends(
+    step: Step, ends: Floats, length: float, scratch: Floats, jumps: Floats
+) -> None:
+    """Integrate over pieces of one length, given how many have each first and last member."""
+    belief, future = np.zeros(len(ends)), np.empty(len(ends))
+    for first in range(len(ends)):
+        belief[first] = 1.0
+        expand(step, belief, length, future)
+        for last in range(len(ends)):
+            future[last] = ends[first, last] / future[last] if future[last] > 0 else 0.0
+        _integrate(step, belief, future, length, scratch, jumps)
+        belief[first] = 0.0
 
 
 @inline_kernel

@@ -4,7 +4,6 @@ Joint states are numbered with the first variable slowest. `rates`, (users, cell
 diagonals, stand in for the network's own.
 """
 
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +11,12 @@ from numpy.typing import ArrayLike
 
 from sojourn.core.arrays import Bools, Floats, Ints, Keys
 from sojourn.core.errors import ConfigError
-from sojourn.core.observations import HOLD, JUMP, Observations
-from sojourn.kernels.joint import MOST_TERMS, Space, Step
+from sojourn.core.observations import HOLD, JUMP, POINT, Observations
+from sojourn.kernels.joint import LONGEST_PIECE, MOST_TERMS, Space, Step
 from sojourn.kernels.joint_filter import filter_users, propagate_users
 from sojourn.kernels.joint_sample import sample_users
 from sojourn.kernels.joint_smooth import smooth_users
+from sojourn.kernels.joint_squaring import MOST_SQUARED
 from sojourn.models.ctbn.network import Network
 from sojourn.models.ctbn.simulation import rates_by_user, streams
 
@@ -125,6 +125,25 @@ def posterior_paths(
     return Observations(offsets, time.copy(), codes[0], codes[1], codes[2], end), impossible
 
 
+def estimate_cost(network: Network, evidence: Observations, draws: int = 0) -> tuple[float, float]:
+    """Roughly the multiplications and the bytes that one user's posterior takes, and its paths."""
+    size, watched = network.structure.size, np.zeros(len(network.variables), bool)
+    pace, links = sum(-it.rates.min() for it in network.variables), float(size.sum())
+    work = memory = 0.0
+    for row, length in enumerate(np.diff([0, *evidence.time, evidence.end[0]])):
+        count, steps = size[~watched].prod(dtype=float), pace * length * (not watched.all())
+        walk = 6 * count * links * (steps + 10 * (length > 0) + 1)
+        leap = 4 * count**3 * np.log2(2 + steps)
+        if count <= MOST_SQUARED and leap < walk and not draws:
+            work, memory = work + leap, memory + 8 * count
+        else:
+            work += walk + 10 * draws * links * steps
+            memory += (8 * count + 128) * (1 + steps / LONGEST_PIECE)
+        if row < len(evidence.time):
+            watched[evidence.variable[row]] = evidence.kind[row] != POINT
+    return work, memory
+
+
 def _prepare(network: Network) -> tuple[Space, Step]:
     joint, (size, start, stride) = network.joint_size, network.structure
     if joint > MAX_JOINT_STATES:
@@ -135,7 +154,7 @@ def _prepare(network: Network) -> tuple[Space, Step]:
     place = joint // np.cumprod(size)
     state = np.arange(joint)[:, None] // place % size
     cell = start[:-1] + (state @ stride.T * size + state) * size
-    initial = reduce(np.kron, [it.initial for it in network.variables], np.ones(1))
+    initial = np.prod([it.initial[state[:, at]] for at, it in enumerate(network.variables)], axis=0)
     links = joint * max(1, (size - 1).sum())
     return Space(size, place, state, cell, initial), Step(
         members=np.empty(joint, np.int64),

@@ -1,0 +1,102 @@
+"""Continuous-time Bayesian networks. A network or a query is a JSON file's path, or its dict.
+
+Each verb imports what it needs when it is called, so that `import sojourn` stays instant.
+"""
+
+from __future__ import annotations
+
+import math
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from sojourn.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    Source = str | PathLike[str] | dict[str, Any]
+
+Method = Literal["auto", "exact", "gibbs", "uniformization", "inversion"]
+
+
+def infer(
+    query: Source,
+    *,
+    method: Method = "auto",
+    chains: int = 4,
+    sweeps: int | None = None,
+    seed: int = 0,
+    tolerance: float = 0.005,
+    paths: int = 0,
+) -> dict[str, Any]:
+    """Marginals, expected statistics and `paths` posterior paths, given the query's evidence.
+
+    A sampler that does not converge still answers: see `answer["diagnostics"]["converged"]`.
+    """
+    from sojourn.models.ctbn.exact_answer import answer_exactly, list_paths, suits_exact
+    from sojourn.models.ctbn.query import load_query
+
+    if method not in get_args(Method):
+        raise ConfigError(f"No method is {method!r}. Choose from {', '.join(get_args(Method))}.")
+    if seed < 0 or paths < 0:
+        raise ConfigError("`seed` and `paths` must be 0 or more.")
+    asked = load_query(_read(query))
+    if method == "exact" or (method == "auto" and suits_exact(asked, paths)):
+        return answer_exactly(asked, paths, seed)
+    from sojourn.inference.ctbn.chains import infer_by_gibbs
+
+    found = infer_by_gibbs(
+        asked,
+        sampler="gibbs" if method == "auto" else method,
+        chains=chains,
+        sweeps=sweeps,
+        seed=seed,
+        tolerance=tolerance,
+        paths=paths,
+    )
+    answer = asked.answer(found.marginals, found.statistics) | {"diagnostics": found.diagnostics}
+    return answer | ({"paths": list_paths(asked.network, found.paths)} if paths else {})
+
+
+def simulate(network: Source, users: int, horizon: float, seed: int = 0) -> pa.Table:
+    """Rows of (user, time, variable, state): each variable at time 0, and then every jump."""
+    import numpy as np
+    import pyarrow as pa
+
+    from sojourn.models.ctbn import simulation
+    from sojourn.models.ctbn.format import load_network
+    from sojourn.storage.tables import text_column
+
+    if not (1 <= users <= simulation.MAX_ROWS and 0 <= horizon < math.inf and seed >= 0):
+        raise ConfigError(
+            f"`users` must be from 1 to {simulation.MAX_ROWS:,}, and `horizon` and `seed` finite "
+            "and 0 or more."
+        )
+    model = load_network(_read(network))
+    paths = simulation.simulate(model, horizon, np.arange(users, dtype=np.uint64), seed)
+    names, state = np.unique([s for it in model.variables for s in it.states], return_inverse=True)
+    first = np.cumsum([0, *model.structure.size])
+    return pa.table(
+        {
+            "user": np.repeat(np.arange(users), np.diff(paths.offsets)),
+            "time": paths.time,
+            "variable": text_column(paths.variable, [it.name for it in model.variables]),
+            "state": text_column(state[first[paths.variable] + paths.state], names.tolist()),
+        }
+    )
+
+
+def draw(network: Source) -> str:
+    """The graph, as the text of an SVG file."""
+    from sojourn.models.ctbn.format import load_network
+    from sojourn.report.network import draw_network
+
+    return draw_network(load_network(_read(network)), standalone=True)
+
+
+def _read(source: Source) -> Any:
+    if not isinstance(source, str | PathLike):
+        return source
+    from sojourn.storage.files import read_json
+
+    return read_json(fspath(source))

@@ -1,0 +1,65 @@
+"""Answering a query exactly, where that is affordable."""
+
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.errors import ConfigError, DataError
+from sojourn.core.observations import Observations
+from sojourn.models.ctbn.exact import MAX_JOINT_STATES, estimate_cost, posterior_paths, smooth
+from sojourn.models.ctbn.network import Network
+from sojourn.models.ctbn.query import Query
+
+SMALL_WORK = 2e10
+"""Multiplications: ten seconds or so."""
+MAX_WORK, MAX_BYTES = 2e12, 2e9
+
+
+def suits_exact(query: Query, paths: int = 0) -> bool:
+    return query.network.joint_size <= MAX_JOINT_STATES and _within(query, paths, SMALL_WORK)
+
+
+def answer_exactly(query: Query, paths: int = 0, seed: int = 0) -> dict[str, Any]:
+    network, evidence = query.network, query.evidence
+    if network.joint_size <= MAX_JOINT_STATES and not _within(query, paths, MAX_WORK):
+        raise ConfigError(
+            "The rates are too fast for exact inference over so long a time. Check their unit, "
+            "shorten T, ask for fewer paths, or use Gibbs sampling."
+        )
+    found = smooth(network, evidence, query.times)
+    if found.impossible_row[0] >= 0:
+        raise DataError(
+            f"The evidence is impossible: that {query.describe(found.impossible_row[0])} cannot "
+            "follow from the initial distribution and the evidence before it, or has a chance "
+            "below 1e-250. Correct the evidence, or the rates that rule it out."
+        )
+    answer = query.answer(found.marginals, found.statistics[0]) | {
+        "log_evidence": float(found.log_evidence[0]),
+        "diagnostics": {"method": "exact", "converged": True, "joint_states": network.joint_size},
+    }
+    if paths:
+        drawn, _ = posterior_paths(network, evidence, np.zeros(1, np.uint64), seed, draws=paths)
+        answer["paths"] = list_paths(network, drawn)
+    return answer
+
+
+def list_paths(network: Network, paths: Observations) -> list[dict[str, Any]]:
+    """Whole paths, with each variable laid out as `path` evidence is."""
+    listed = []
+    for first, stop in zip(paths.offsets[:-1], paths.offsets[1:], strict=True):
+        path: dict[str, Any] = {}
+        columns = (it[first:stop].tolist() for it in (paths.time, paths.variable, paths.state))
+        for time, index, code in zip(*columns, strict=True):
+            name, state = network.variables[index].name, network.variables[index].states[code]
+            if name in path:
+                path[name]["transitions"].append({"time": time, "state": state})
+            else:
+                path[name] = {"initial": state, "transitions": []}
+        listed.append(path)
+    return listed
+
+
+def _within(query: Query, paths: int, most_work: float) -> bool:
+    with np.errstate(over="ignore", invalid="ignore"):
+        work, memory = estimate_cost(query.network, query.evidence, paths)
+    return work <= most_work and memory <= MAX_BYTES
