@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 from lifetimes import BetaGeoBetaBinomFitter
 from scipy.optimize import minimize
+from scipy.special import betaln, logsumexp
 
 CUTOFFS = 12
 
@@ -33,17 +34,30 @@ def by_lightgbm(active, steps):
     return model.predict(rows(end, steps)[0]).reshape(-1, steps)
 
 
+class StableBgbb(BetaGeoBetaBinomFitter):
+    """The library's own likelihood underflows on long logs, so it is summed in logarithms here."""
+
+    @staticmethod
+    def _loglikelihood(params, frequency, recency, periods):
+        alpha, beta, gamma, delta = params
+        x, recency, periods = (np.asarray(it)[:, None] for it in (frequency, recency, periods))
+        lived = np.minimum(recency + np.arange((periods - recency).max() + 1), periods + 1)
+        terms = betaln(alpha + x, beta + lived - x) + betaln(
+            gamma + (lived < periods), delta + lived
+        )
+        total = logsumexp(np.where(lived <= periods, terms, -np.inf), axis=1)
+        return total - betaln(alpha, beta) - betaln(gamma, delta)
+
+
 def by_bgbb(active, steps):
     first, end = active.argmax(axis=1), active.shape[1]
     last = end - 1 - active[:, ::-1].argmax(axis=1)
     summary = np.column_stack([active.sum(axis=1) - 1, last - first, end - 1 - first])
     distinct, row, weights = np.unique(summary, axis=0, return_inverse=True, return_counts=True)
-    # The library's own optimiser often stops short, so its likelihood is maximised here.
-    model = BetaGeoBetaBinomFitter()
+    model = StableBgbb()
     found = minimize(
-        model._negative_log_likelihood,
+        lambda logs: -model._loglikelihood(np.exp(logs), *distinct.T) @ weights / len(row),
         np.zeros(4),
-        (*distinct.T, weights),
         method="L-BFGS-B",
         bounds=[(-6, 9)] * 4,
         options={"ftol": 1e-12},

@@ -14,6 +14,9 @@ from sojourn.core.errors import ConfigError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from sojourn.core.config import JobLike
+    from sojourn.core.time import When
+
     Source = str | PathLike[str] | dict[str, Any]
 
 Method = Literal["auto", "exact", "gibbs", "uniformization", "inversion"]
@@ -84,6 +87,20 @@ def simulate(network: Source, users: int, horizon: float, seed: int = 0) -> pa.T
             "state": text_column(state[first[paths.variable] + paths.state], names.tolist()),
         }
     )
+
+
+def learn(job: JobLike, events: object = None, *, as_of: When | None = None) -> dict[str, Any]:
+    """The network of a job with several variables, or one seen at visits. Nothing is published."""
+    from sojourn.core.config import load_job
+    from sojourn.pipelines.fit import fit
+    from sojourn.pipelines.summarize import summarize
+
+    checked = load_job(job)
+    if not checked.is_network:
+        raise ConfigError('The job is no network. Add [variables], or observed = "visits".')
+    in_memory = {} if events is None else {"input": events}
+    learned = fit(summarize(checked, in_memory, as_of, apart=True))
+    return learned.model.to_dict()
 
 
 def draw(network: Source) -> str:

@@ -140,6 +140,7 @@ def test_the_job_publishes_every_variable_and_shows_the_graph(scenario):
     page = Path(run.folder, "report.html").read_text()
     assert '<td>paid → churned</td><td class="text">engagement</td>' in page
     assert "associations, not causes" in page
+    assert "What depends on what" in page
 
 
 def test_a_saved_network_scores_some_users_as_it_scored_them_among_all(scenario):
@@ -149,3 +150,11 @@ def test_a_saved_network_scores_some_users_as_it_scored_them_among_all(scenario)
     users = run.table("users").to_pandas()
     expected = users[users["user_id"].astype(int) <= 100]["p_churned"]
     np.testing.assert_allclose(again.table("users")["p_churned"], expected, rtol=1e-9)
+
+
+def test_a_learned_network_can_be_queried():
+    network = sojourn.ctbn.learn(example_job("cav"))
+    evidence = [{"type": "point", "variable": "state", "time": 0, "state": "2"}]
+    answer = sojourn.ctbn.infer(network | {"T": 4, "evidence": evidence})
+    generator = np.array(network["variables"][0]["rates"][0]["Q"])
+    np.testing.assert_allclose(answer["marginals"][0]["p"]["state"], expm(generator)[1], atol=1e-8)

@@ -132,9 +132,12 @@ def simulate(
     users: Annotated[int, typer.Option(min=1, max=5_000_000)] = 20_000,
     days: Annotated[int, typer.Option(min=1, max=3_660)] = 731,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    network: Annotated[
+        bool, typer.Option("--network", help="A log of three variables instead.")
+    ] = False,
 ) -> None:
     """Write the raw log of a made-up music service: plays, subscribes and cancels."""
     write = table_writer(output)
-    log = api.simulate(users, days, seed)
+    log = api.simulate(users, days, seed, network)
     write(log, output)
     print(f"Simulated {len(log):,} events of {users:,} users in {output}")

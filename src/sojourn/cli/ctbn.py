@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from sojourn import ctbn
+from sojourn.cli.display import showing_progress
 from sojourn.cli.output import table_writer
 from sojourn.core.errors import GateError
 
@@ -62,6 +63,26 @@ def simulate(
     rows = ctbn.simulate(network, users, horizon, seed)
     write(rows, output)
     print(f"Simulated {len(rows):,} rows of {users:,} users in {output}")
+
+
+@app.command()
+def learn(
+    job: Annotated[Path, typer.Argument(metavar="JOB.toml", help="A job with [variables].")],
+    output: Annotated[Path, typer.Option(metavar="NETWORK.json", help="Where to write.")],
+    as_of: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Use only earlier rows.")
+    ] = None,
+) -> None:
+    """Learn the graph and the rates from a log."""
+    from sojourn.storage.files import write_json
+
+    with showing_progress():
+        network = ctbn.learn(job, as_of=as_of)
+    write_json(str(output), network)
+    for variable in network["variables"]:
+        print(f"{variable['name']} <- {', '.join(variable['parents']) or 'nothing'}")
+    if not network["converged"]:
+        raise GateError(f"The fit did not converge. Its last estimate is in {output}.")
 
 
 @app.command()

@@ -36,6 +36,7 @@ def render_report(run: Run) -> str:
         backtest=backtest,
         triangle=_triangle(run),
         diagram=_diagram(run),
+        network=_network(fitted.model),
         model=model,
         effects=_effects(model),
         row_counts=row_counts,
@@ -111,6 +112,14 @@ def _diagram(run: Run) -> dict[str, Any]:
     rates = counts / np.maximum(summary.exposure, 1e-300)[:, None]
     spell = "{:.2g}".format if run.job.model.continuous else "{:.1%}".format
     return charts.diagram(summary.states, counts, rates, np.vectorize(spell)(rates))
+
+
+def _network(model: Any) -> str:
+    if model.family != "ctbn":
+        return ""
+    from sojourn.report.network import draw_network
+
+    return draw_network(model.network)
 
 
 def _effects(model: dict[str, Any]) -> list[dict[str, Any]]:
