@@ -11,6 +11,7 @@ from scipy.special import expit, softmax
 
 import sojourn
 from sojourn.core.config import ModelOptions
+from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
@@ -18,18 +19,18 @@ from sojourn.core.time import Clock
 from sojourn.inference.drift import fit_drift
 from sojourn.inference.drift.likelihood import Likelihood
 from sojourn.models.drift import load_drift
-from sojourn.models.drift.structure import Panel
+from sojourn.models.drift.structure import Panel, Structure
 
 from support import make_job
 
 GRAPH = Graph(("active", "inactive"), np.ones((2, 2), bool), False)
 
 
-def users_of(rows, end=30, features=None):
-    """From each user's active days per month, up to a shared end."""
+def users_of(rows, end=30, features=None, period="month"):
+    """From each user's active days per period, up to their end."""
     lengths, days = np.array([len(row) for row in rows]), np.concatenate(rows).astype(np.uint8)
     first, offsets = end - lengths, np.append(0, lengths.cumsum())
-    sequences = Sequences(Clock("month", "UTC"), first, first, offsets, np.uint8(days == 0), days)
+    sequences = Sequences(Clock(period, "UTC"), first, first, offsets, np.uint8(days == 0), days)
     key = np.random.default_rng(0).integers(2**63, size=len(rows)).astype(np.uint64)
     return Statistics.of_sequences(sequences, 2, key, features or {})
 
@@ -129,6 +130,90 @@ def test_an_old_signup_is_not_taken_for_a_newcomer(model):
     old = replace(new, sequences=replace(new.sequences, born=new.sequences.born - 40))
     left = [model.posterior(it).columns()["p_left"][0] for it in (new, old)]
     assert left[0] != pytest.approx(left[1], rel=0.05)
+
+
+def test_the_parameters_of_its_own_simulations_are_recovered(model):
+    # Simulations give no counts of days, so the truth has one class.
+    parameters = model.parameters._replace(momentum=np.array([0.8]), classes=np.zeros(1))
+    structure = Structure(**model.structure.model_dump() | {"classes": 1})
+    truth = replace(model, structure=structure, parameters=parameters)
+    futures = truth.posterior(users_of([[1]] * 8_000, end=12)).simulate(18, seed=0) == 0
+    users = users_of(np.column_stack([np.ones(len(futures)), futures]))
+    fitted = fit_drift(users, GRAPH, ModelOptions(period="month"))
+    assert fitted.parameters.momentum == pytest.approx(0.8, abs=0.1)
+    ours, theirs = (it.posterior(users).distribution([3]) for it in (fitted, truth))
+    assert np.abs(ours - theirs).mean() < 0.01
+
+
+@pytest.mark.parametrize("period", ["day", "month"])
+@pytest.mark.parametrize(
+    "rows",
+    [[[1]], [[0]], [[0] * 9], [[1, 0] * 9] * 500, [[1] * 500] * 100 + [[1] + [0] * 499] * 200],
+    ids=["one period", "a signup", "never active", "all alike", "always or never"],
+)
+def test_a_degenerate_log_converges_to_a_finite_forecast(rows, period):
+    users = users_of(rows, period=period)
+    model = fit_drift(users, GRAPH, ModelOptions(period=period))
+    chances = model.posterior(users).distribution([1, 365])
+    assert model.converged
+    assert model.active == 0
+    assert np.all((chances >= 0) & (chances <= 1))
+    np.testing.assert_allclose(chances.sum(axis=2), 1)
+
+
+def test_neither_threads_nor_the_order_of_users_change_the_fit():
+    random = np.random.default_rng(3)
+    users = users_of(random.random((3_000, 90)) < random.beta(1, 4, (3_000, 1)), period="week")
+    one, two = (
+        fit_drift(it, GRAPH, ModelOptions(period="week"), threads=threads).to_dict()
+        for it, threads in ((users, 1), (users[::-1], 2))
+    )
+    assert one == two
+
+
+def test_a_warm_start_reaches_the_same_forecast(sample, model):
+    options = ModelOptions(period="month")
+    warm = fit_drift(sample, GRAPH, options, start=fit_drift(sample.before(25), GRAPH, options))
+    ours, theirs = (it.posterior(sample).distribution([1, 6]) for it in (warm, model))
+    np.testing.assert_allclose(ours, theirs, atol=0.01)
+
+
+def test_the_order_of_the_states_changes_no_answer(sample, model):
+    sequences = replace(sample.sequences, states=1 - sample.sequences.states)
+    users = Statistics.of_sequences(sequences, 2, sample.key, {})
+    other = fit_drift(users, replace(GRAPH, states=("away", "here")), ModelOptions(period="month"))
+    ours, theirs = model.posterior(sample), other.posterior(users)
+    np.testing.assert_allclose(ours.rates(), theirs.rates()[:, ::-1, ::-1])
+    np.testing.assert_allclose(ours.reach("inactive", [4]), theirs.reach("away", [4]))
+    np.testing.assert_array_equal(ours.simulate(4, 0), 1 - theirs.simulate(4, 0))
+    next_period = ours.rates()[np.arange(len(sample)), sample.state]
+    np.testing.assert_allclose(next_period, ours.distribution([1])[:, 0])
+
+
+def test_each_user_is_forecast_from_their_own_end(model):
+    rows, ends = [[1, 0, 2], [3], [1, 1]], np.array([20, 45, 33])
+    together = model.posterior(users_of(rows, ends)).distribution([1, 5])
+    for row, end, chances in zip(rows, ends, together, strict=True):
+        alone = model.posterior(users_of([row], end)).distribution([1, 5])
+        np.testing.assert_allclose(alone[0], chances)
+
+
+def test_a_busy_january_recurs():
+    random, month = np.random.default_rng(4), np.arange(48)
+    chance = random.beta(2, 12, (2_000, 1)) * np.where(month % 12 == 0, 1.6, 1)
+    users = users_of(random.random(chance.shape) < chance, end=48)
+    model = fit_drift(users, GRAPH, ModelOptions(period="month"))
+    totals = model.posterior(users).distribution(np.arange(1, 13))[:, :, 0].sum(axis=0)
+    assert totals[0] / totals[1:].mean() == pytest.approx(1.6, abs=0.2)
+
+
+def test_a_damaged_model_and_another_period_are_refused(model):
+    content = model.to_dict()
+    content["parameters"]["moves"].pop()
+    with pytest.raises(DataError, match="damaged"):
+        load_drift(content)
+    with pytest.raises(DataError, match="fitted with period = 'month'"):
+        model.posterior(users_of([[1]], period="week"))
 
 
 @pytest.fixture(scope="module")

@@ -13,9 +13,10 @@ _MAX_STEPS = 300
 _HALVINGS = 30
 # No parameter moves further in one step, so that no trial overflows.
 _REACH = 1.5
-_REFRESH = (2, 5, 10, 20, 40, 80, 160)
+# The steps that measure the curvature afresh: it changes fastest at the start.
+_REFRESH = (1, 2, 3, 4, 6, 9, 14, 30, 60, 120)
 # In units of log-likelihood, of which one standard error costs a half.
-_TOLERANCE = 0.02
+_TOLERANCE = 0.05
 
 
 class Summit(NamedTuple):

@@ -25,11 +25,14 @@ def prior_of(structure: Structure) -> Prior:
     centre, width = np.zeros(structure.size), np.full(structure.size, 1.5)
     mean, deviation, calendar = structure.split(centre), structure.split(width), structure.calendar
     mean.first[:3], mean.spread[:], mean.absent[0] = (-1.5, 0.5, -1), 0.3, -1
-    mean.moves[:, 0] = -2, -3, -3
+    # Busier users move more and leave less, and everyone settles with age. A short log cannot tell
+    # these slopes apart, and with wide priors it extrapolates whichever it happens to favour.
+    mean.moves[:], deviation.moves[:, 1] = [[-2.0, 1.0], [-3.0, 1.0], [-3.0, -0.2]], 0.3
+    mean.ageing[1:, 1] = -0.5
     mean.classes[:-1], mean.classes[-1] = -1, 0.7
     deviation.first[4] = 0.3
     # A deviation of zero fixes a parameter. Age changes only how fast users drift and leave.
-    deviation.ageing[:] = [[0.0, 0.0], [0.0, 1.5], [0.0, 1.5]]
+    deviation.ageing[:] = [[0.0, 0.0], [0.0, 0.7], [0.0, 0.7]]
     deviation.features[:] = [[0.3], [0.0], [0.3]]
     deviation.calendar[:] = 0.05
     # With more room than this, shocks absorb a trend that the forecast then lacks.
