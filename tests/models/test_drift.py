@@ -128,7 +128,7 @@ def test_a_features_effect_is_recovered_and_survives_saving(sample):
 def test_an_old_signup_is_not_taken_for_a_newcomer(model):
     new = users_of([[1, 0, 0]])
     old = replace(new, sequences=replace(new.sequences, born=new.sequences.born - 40))
-    left = [model.posterior(it).columns()["p_left"][0] for it in (new, old)]
+    left = [model.posterior(it).columns()["left_for_good"][0] for it in (new, old)]
     assert left[0] != pytest.approx(left[1], rel=0.05)
 
 
@@ -234,7 +234,7 @@ def test_a_user_seen_once_long_ago_is_far_less_likely_to_return(daily):
     users = daily.table("users").to_pandas().query("horizon == 2").set_index("user_id")
     assert daily.model.family == "drift"
     assert users["p_active"]["1500"] < users["p_active"]["1501"] / 50
-    assert users["p_left"]["1500"] > 0.8
+    assert users["left_for_good"]["1500"] > 0.8
 
 
 def test_quiet_weekends_recur(daily):

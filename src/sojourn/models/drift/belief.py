@@ -47,7 +47,7 @@ class DriftBelief(SteppedBelief):
         return marks if self.active else 1 - marks
 
     def columns(self) -> dict[str, Array]:
-        return {"p_left": np.minimum(self.hidden[-1], 1)}
+        return {"left_for_good": np.minimum(self.hidden[-1], 1)}
 
     def _ahead(self, steps: int, hidden: Floats, now: Bools, final: Bools) -> Floats:
         chances, out = np.empty((len(now), steps)), np.empty((len(now), steps, 2))
