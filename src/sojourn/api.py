@@ -5,7 +5,8 @@ Each verb imports its stage when it is called, so that `import sojourn` stays in
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from os import PathLike, fspath
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from sojourn.core.errors import ConfigError
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from sojourn.core.config import JobLike
+    from sojourn.core.config import Job, JobLike
     from sojourn.core.time import When
     from sojourn.pipelines.backtest import Backtest
     from sojourn.storage.runs import Run
@@ -31,7 +32,9 @@ def run(
     model: Location | None = None,
 ) -> Run:
     """Summarize, fit, forecast and publish."""
-    return publish(forecast(fit(summarize(job, events, users=users, as_of=as_of), model=model)))
+    with _holding(job) as job:
+        summarized = summarize(job, events, users=users, as_of=as_of)
+        return publish(forecast(fit(summarized, model=model)))
 
 
 def summarize(
@@ -43,33 +46,34 @@ def summarize(
     `[users].path`. A job with no `[output]` works in a temporary folder that lasts as long as the
     result.
     """
-    from sojourn.core.config import load_job
     from sojourn.pipelines.summarize import summarize
 
-    return summarize(load_job(job), _in_memory(events, users), as_of)
+    with _holding(job) as job:
+        return summarize(job, _in_memory(events, users), as_of)
 
 
 def fit(job: JobLike | Run, *, as_of: When | None = None, model: Location | None = None) -> Run:
     """Fit the model to a summarized job, or adopt the saved model.json that `model` names."""
-    summarized = _resume(job, as_of)
-    from sojourn.pipelines.fit import fit
+    with _resumed(job, as_of) as summarized:
+        from sojourn.pipelines.fit import fit
 
-    return fit(summarized, None if model is None else fspath(model))
+        return fit(summarized, None if model is None else fspath(model))
 
 
 def forecast(job: JobLike | Run, *, as_of: When | None = None) -> Run:
     """Write the tables and the report of a fitted job."""
-    fitted = _resume(job, as_of)
-    from sojourn.pipelines.forecast import forecast
+    with _resumed(job, as_of) as fitted:
+        from sojourn.pipelines.forecast import forecast
 
-    return forecast(fitted)
+        return forecast(fitted)
 
 
 def publish(job: JobLike | Run, *, as_of: When | None = None) -> Run:
     """Check the gates, and point `latest.json` at the job's forecast."""
     from sojourn.pipelines.publish import publish
 
-    return publish(_resume(job, as_of))
+    with _resumed(job, as_of) as forecasted:
+        return publish(forecasted)
 
 
 def evaluate(
@@ -143,13 +147,23 @@ def _in_memory(events: object, users: object) -> dict[str, object]:
     return {name: it for name, it in (("input", events), ("users", users)) if it is not None}
 
 
-def _resume(job: JobLike | Run, as_of: When | None) -> Run:
+@contextmanager
+def _holding(job: JobLike) -> Iterator[Job]:
+    """The checked job, while no other run writes to its output."""
     from sojourn.core.config import load_job
+    from sojourn.storage.locking import locked
+
+    checked = load_job(job)
+    with locked(checked.output.path) if checked.output.path else nullcontext():
+        yield checked
+
+
+@contextmanager
+def _resumed(job: JobLike | Run, as_of: When | None) -> Iterator[Run]:
     from sojourn.pipelines.ledger import resume
     from sojourn.storage.runs import Run
 
-    if not isinstance(job, Run):
-        return resume(load_job(job), as_of)
-    if as_of is not None:
+    if isinstance(job, Run) and as_of is not None:
         raise ConfigError("A run keeps the as_of that it was summarized with. Pass as_of there.")
-    return job
+    with _holding(job.job if isinstance(job, Run) else job) as checked:
+        yield job if isinstance(job, Run) else resume(checked, as_of)

@@ -15,7 +15,8 @@ from pyarrow import csv
 import sojourn
 from sojourn.core.time import Clock
 from sojourn.kernels.grouping import identify
-from sojourn.storage.history import read_catalog, read_histories
+from sojourn.storage.catalog import read_catalogs
+from sojourn.storage.history import read_histories
 from sojourn.transforms import spill
 
 import naive
@@ -127,9 +128,9 @@ def test_the_history_holds_every_event_in_order_whatever_as_of_is(tmp_path):
     log = [(f"u{random.integers(9)}", random.random() * 50, "ab"[i % 2]) for i in range(2_000)]
     job = make_job(1, input={"time_format": "number", "state": "label"}, engine={"buckets": 4})
     run = sojourn.summarize(job, log_table(log), as_of=10)
-    labels, stored = list(read_catalog(run.work).labels), []
+    labels, stored = list(read_catalogs(run.work)["input"].labels), []
     for bucket in range(4):
-        history = read_histories(run.work, "input", bucket, Clock(1.0, None))
+        history = read_histories(f"{run.work}/history/input", bucket, Clock(1.0, None))
         assert all(key >> 62 == bucket for key in history.key.tolist())
         users = np.repeat(history.user_id.to_pylist(), np.diff(history.offsets))
         stored += zip(users, history.time, np.take(labels, history.value), strict=True)

@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -28,6 +29,7 @@ Identifier = Annotated[str, Field(pattern=r"^\w+$")]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Span = Positive | str
 Count = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Moment = Annotated[str, BeforeValidator(str)]
 Cell = str | bool | int
 
 # Columns that travel with features, under names that no file's column has.
@@ -121,6 +123,7 @@ class Input(Table):
     amount: Name | None = None
     amount_per: Literal["row", "period"] | None = None
     event_id: Name | None = None
+    outages: tuple[tuple[Moment, Moment], ...] = ()
     follow_up: Literal["as_of", "last_event"] = "as_of"
 
     @property
@@ -217,6 +220,7 @@ class ModelOptions(Section):
     segments: Annotated[int, Field(ge=1, le=MAX_SEGMENTS)] | Literal["auto"] = 1
     features: tuple[Name, ...] = ()
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    refit_every: Annotated[int, Field(ge=1)] | None = None
 
     @property
     def continuous(self) -> bool:
@@ -243,6 +247,13 @@ class ForecastOptions(Section):
 
 class Output(Section):
     path: Location | None = None
+    keep: Annotated[int, Field(ge=2)] = 30
+
+
+class Gates(Section):
+    stale: bool = True
+    volume: Annotated[float, Field(ge=0, le=1)] = 0.25
+    rejects: Annotated[float, Field(ge=0, le=1)] = 0.05
 
 
 class Engine(Section):
@@ -265,6 +276,7 @@ class Job(Section):
     model: ModelOptions
     forecast: ForecastOptions
     output: Output = Output()
+    gates: Gates = Gates()
     engine: Engine = Engine()
 
     @property
@@ -414,6 +426,8 @@ class Job(Section):
             raise ValueError(
                 "revenue needs periods. Change [model].period, or remove value and amount"
             )
+        if source.outages and not self.is_calendar_forecast:
+            raise ValueError('[input].outages needs periods, and follow_up = "as_of"')
         plan = self.forecast.signups
         if plan is not None and not self.is_calendar_forecast:
             raise ValueError('[forecast].signups needs periods, and follow_up = "as_of"')

@@ -59,6 +59,26 @@ class Sequences:
             amounts=None if self.amounts is None else self.amounts[kept],
         )
 
+    def without(self, periods: Ints) -> Self:
+        """Close the gap that leaving out some periods makes, by moving what came before it later.
+
+        Days are left out by whole weeks, so that each keeps its weekday. A user who has no other
+        entry keeps their first.
+        """
+        if self.clock.period == "day":
+            periods = _whole_weeks(periods)
+        kept, starts = ~np.isin(self.period, periods), self.offsets[:-1]
+        kept[starts] |= ~np.logical_or.reduceat(kept, starts)
+        lengths = np.add.reduceat(kept, starts, dtype=np.int64)
+        return replace(
+            self,
+            first=self.end - lengths,
+            offsets=np.append(0, np.cumsum(lengths)),
+            states=self.states[kept],
+            days=self.days[kept],
+            amounts=None if self.amounts is None else self.amounts[kept],
+        )
+
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         columns = {
@@ -68,3 +88,12 @@ class Sequences:
         }
         lengths = np.concatenate([np.diff(part.offsets) for part in parts])
         return replace(parts[0], **columns | {"offsets": np.append(0, np.cumsum(lengths))})  # type: ignore[arg-type]
+
+
+def _whole_weeks(days: Ints) -> Ints:
+    """These days and those just before them, in runs of seven."""
+    chosen: list[int] = []
+    for day in days[::-1].tolist():
+        if not chosen or day < chosen[-1]:
+            chosen += range(day, day - 7, -1)
+    return np.array(chosen)

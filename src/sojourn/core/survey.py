@@ -24,14 +24,14 @@ class Survey:
     """When each state or event name was first seen."""
 
     @classmethod
-    def merge(cls, surveys: Sequence[Self], clock: Clock) -> Self:
+    def merge(cls, surveys: Sequence[Self], calendar: bool) -> Self:
         labels: dict[str, float] = {}
         for survey in surveys:
             for label, seen in survey.labels.items():
                 labels[label] = min(seen, labels.get(label, seen))
         days = np.concatenate([np.empty((0, 3)), *(survey.days for survey in surveys)])
         days = days[np.argsort(days[:, 1])]
-        day = days[:, 1] // DAY if clock.timezone else np.zeros(len(days))
+        day = days[:, 1] // DAY if calendar else np.zeros(len(days))
         first = np.unique(day, return_index=True)[1]
         rows, last = np.add.reduceat(days[:, 0], first), np.maximum.reduceat(days[:, 2], first)
         return cls(np.column_stack([rows, days[first, 1], last]), dict(sorted(labels.items())))

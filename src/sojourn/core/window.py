@@ -9,7 +9,7 @@ import numpy as np
 
 from sojourn.core.arrays import Floats, Ints
 from sojourn.core.config import Job
-from sojourn.core.errors import DataError
+from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.limits import MAX_PERIODS
 from sojourn.core.survey import Survey, default_as_of
 from sojourn.core.time import Clock, When
@@ -58,6 +58,23 @@ class Window:
     @cached_property
     def starts(self) -> Floats:
         return np.empty(0) if self.clock.continuous else self.clock.starts(self.periods)
+
+    def outages(self, job: Job) -> Floats:
+        """(outages, 2): the instants from which and up to which nothing was logged."""
+        spans = np.array([[self.clock.instant(it) for it in span] for span in job.input.outages])
+        if (np.diff(spans := spans.reshape(-1, 2)) <= 0).any():
+            raise ConfigError(
+                "Each of [input].outages must be [start, end], the end being exclusive."
+            )
+        return spans
+
+    def unobserved(self, job: Job) -> Ints:
+        """The periods of which an outage covers more than a tenth."""
+        if not job.input.outages:
+            return np.empty(0, np.int64)
+        start, end = self.outages(job).T[:, :, None]
+        covered = np.diff(self.starts.clip(start, end)).sum(axis=0)
+        return self.periods[:-1][covered > 0.1 * np.diff(self.starts)]
 
     def positions(self, instants: Floats) -> Floats:
         """Of any instants before `as_of`, even before the window. Later ones give infinity."""

@@ -15,3 +15,5 @@ class Fitted:
     """The inner backtest's scores: this model's first, then those of its rivals."""
     notes: tuple[str, ...] = ()
     """On how it was chosen."""
+    as_of: str = ""
+    """Of the data that it was fitted to."""

@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from sojourn.models.fitted import Fitted
 from sojourn.pipelines import ledger
 from sojourn.storage import files
 from sojourn.storage.model_file import read_model, write_model
-from sojourn.storage.runs import Run
+from sojourn.storage.runs import Run, read_latest
 from sojourn.transforms.replay import Replay
 
 
@@ -22,11 +23,31 @@ def fit(run: Run, saved: str | None = None) -> Run:
     began = time.perf_counter()
     if saved:
         fitted, notes = read_fitting_model(saved, run), [f"Scored with the saved model {saved}."]
+    elif recent := _recent_model(run):
+        fitted, notes = recent, [f"Kept the model fitted as of {recent.as_of}, by refit_every."]
     else:
-        fitted = _fit(run)
+        fitted = replace(_fit(run), as_of=run.manifest.as_of)
         notes = [*fitted.notes, *fitted.model.notes]
     write_model(files.join(run.work, "model.json"), fitted, run.job)
     return ledger.save(ledger.record(ledger.rewind(run, "fit"), "fit", began, notes))
+
+
+def _recent_model(run: Run) -> Fitted | None:
+    """The published one, if it is young enough, no later than this run, and for the same job."""
+    job, window = run.job, run.summary.window
+    latest = read_latest(run.output) if job.model.refit_every else None
+    if not latest or latest.manifest.states != run.manifest.states:
+        return None
+    if not all(ledger.same_settings(stage, job, latest.job) for stage in ("summarize", "fit")):
+        return None
+    fitted, clock = latest.fitted, window.clock
+    then = clock.instant(fitted.as_of)
+    age = (
+        (window.as_of - then) / clock.unit
+        if clock.continuous
+        else window.end - clock.period_of(then)
+    )
+    return fitted if 0 <= age < (job.model.refit_every or 0) else None
 
 
 def _fit(run: Run) -> Fitted:

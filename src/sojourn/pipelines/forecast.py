@@ -6,6 +6,7 @@ from typing import Any
 from sojourn.core import progress
 from sojourn.core.config import Job
 from sojourn.pipelines import ledger
+from sojourn.pipelines.grading import write_grades
 from sojourn.report.page import render_report
 from sojourn.storage import files
 from sojourn.storage.model_file import write_model
@@ -29,6 +30,7 @@ def forecast(run: Run) -> Run:
             files.copy_folder(files.join(run.work, "tables", table), files.join(folder, table))
         write_model(files.join(folder, "model.json"), fitted, run.job)
         run = ledger.record(run.with_manifest(run=name), "forecast", began, [])
+        write_grades(run)
         files.write_text(files.join(folder, "report.html"), render_report(run))
         write_manifest(files.join(folder, "manifest.json"), run.manifest)
     return ledger.save(run)

@@ -1,6 +1,5 @@
 """What lets stages run apart: the record of those done, and whether it still fits the job."""
 
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +8,9 @@ from typing import Any, get_args
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
 from sojourn.core.time import When
+from sojourn.pipelines.tidying import tidy
 from sojourn.storage import files
+from sojourn.storage.locking import check_lock
 from sojourn.storage.runs import (
     Run,
     Stage,
@@ -34,7 +35,7 @@ _SETTINGS: dict[Stage, Any] = {
     },
     "fit": {"model": True, "forecast": {"past"}},
     "forecast": {"forecast": True},
-    "publish": {"output": True},
+    "publish": {"output": True, "gates": True},
 }
 
 
@@ -68,25 +69,11 @@ def record(run: Run, stage: Stage, began: float, notes: list[str]) -> Run:
 
 
 def save(run: Run) -> Run:
-    """Let the next stage find this run, and remove the work that it replaces."""
-    location = progress_file(run.output, run.manifest.requested_as_of)
-    replaced = read_run(run.output, location)
-    write_manifest(location, run.manifest)
-    if replaced and replaced.work != run.work:
-        files.remove_folder(replaced.work)
+    """Let the next stage find this run, and remove what that makes needless."""
+    check_lock(run.output)
+    write_manifest(progress_file(run.output, run.manifest.requested_as_of), run.manifest)
+    tidy(run.output, run.job.output.keep)
     return run
-
-
-def remove_finished_work(run: Run) -> None:
-    """Published runs are whole without their work folders, so only this run's is kept."""
-    for name in files.list_folder(files.join(run.output, "work")):
-        location = files.join(run.output, "work", name)
-        other = (
-            read_run(run.output, location) if re.fullmatch(r"[0-9a-f]{16}\.json", name) else None
-        )
-        if other and other.work != run.work and "publish" in other.manifest.stages:
-            files.remove_file(location)
-            files.remove_folder(other.work)
 
 
 @contextmanager

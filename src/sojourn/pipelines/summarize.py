@@ -5,13 +5,16 @@ import time
 from collections.abc import Iterable, Mapping
 
 from sojourn.core import progress
-from sojourn.core.config import Job
-from sojourn.core.errors import ConfigError, DataError
+from sojourn.core.config import Job, Table
+from sojourn.core.errors import ConfigError
 from sojourn.core.time import Clock, When
 from sojourn.core.version import VERSION
 from sojourn.pipelines import ledger
+from sojourn.pipelines.tidying import runs_in_progress, tidy
 from sojourn.storage import files
-from sojourn.storage.inputs import Plan, Split, plan_input
+from sojourn.storage.catalog import Catalog, bucket_count, events_in, read_catalogs
+from sojourn.storage.inputs import Plan, Split
+from sojourn.storage.inputs.changes import plan_changes
 from sojourn.storage.memory import store_events
 from sojourn.storage.runs import Manifest, Run, Source, new_folder, read_latest
 from sojourn.storage.summary import Summary, read_summary
@@ -32,20 +35,13 @@ def summarize(
     scratch = tempfile.TemporaryDirectory(prefix="sojourn-") if apart else None
     output, work = scratch.name if scratch else str(job.output.path), new_folder("work")
     folder = files.join(output, work)
+    tidy(output, job.output.keep)  # A run that was killed may have left the disk full.
     with ledger.removed_on_failure(folder):
-        plans = {}
-        for name, (table, features) in job.tables.items():
-            # A variable with no path of its own reads the log, wherever that is.
-            source = "input" if name != "users" and table.path == job.input.path else name
-            if source in in_memory:
-                location = files.join(folder, "spill", f"{source}.arrow")
-                if source == name:
-                    store_events(in_memory[name], table, location)
-                table = table.model_copy(update={"path": location})
-            plans[name] = plan_input(table, features, job.output.path)
-        summary = _run_beam(
-            job, [it for plan in plans.values() for it in plan.splits], folder, instant
-        )
+        tables = _tables(job, in_memory, folder)
+        earlier = list(runs_in_progress(output).values())[-1:]
+        plans, catalogs = _plan(job, tables, read_catalogs(earlier[0].work) if earlier else {})
+        splits = [split for plan in plans for split in plan.splits]
+        summary = _run_beam(job, splits, catalogs, folder, instant)
         files.remove_folder(files.join(folder, "spill"))
         manifest = Manifest(
             sojourn=VERSION,
@@ -53,11 +49,12 @@ def summarize(
             requested_as_of=None if as_of is None else str(as_of),
             as_of=summary.window.clock.text(summary.window.as_of),
             sources=[
-                Source(**vars(file))
-                for plan in plans.values()
-                for file in plan.files
+                Source(path=it.path, size=it.size, modified_ns=it.modified_ns)
+                for catalog in catalogs.values()
+                for it in catalog.sources
                 if not in_memory
             ],
+            files_read=len({split.file for split in splits}),
             rows=summary.rows["input"],
             other_rows={name: rows for name, rows in summary.rows.items() if name != "input"},
             users=summary.users,
@@ -65,21 +62,58 @@ def summarize(
             work=work,
         )
         run = Run(output, manifest, scratch)
-        notes = _input_notes(plans.values(), summary) + _time_notes(run, summary, instant)
+        notes = _input_notes(plans, summary) + _time_notes(run, summary, instant)
     return ledger.save(ledger.record(run, "summarize", began, notes))
 
 
-def _run_beam(job: Job, splits: list[Split], folder: str, as_of: float | None) -> Summary:
-    if not splits:
-        raise DataError("The input has no rows. Check [input].path.")
+def _tables(job: Job, in_memory: Mapping[str, object], folder: str) -> dict[str, Table]:
+    """Each with the path to read it from."""
+    tables = {}
+    for name, (table, _) in job.tables.items():
+        # A variable with no path of its own reads the log, wherever that is.
+        source = "input" if name != "users" and table.path == job.input.path else name
+        if source in in_memory:
+            location = files.join(folder, "spill", f"{source}.arrow")
+            if source == name:
+                store_events(in_memory[name], table, location)
+            table = table.model_copy(update={"path": location})
+        tables[name] = table
+    return tables
+
+
+def _plan(
+    job: Job, tables: Mapping[str, Table], before: Mapping[str, Catalog]
+) -> tuple[list[Plan], dict[str, Catalog]]:
+    """What to read, and the catalogs to add it to. A log that outgrew its buckets is rebuilt."""
+    plans, catalogs = [], {}
+    for name, table in tables.items():
+        plan, catalogs[name] = plan_changes(
+            table, job.tables[name][1], job.output.path, before.get(name)
+        )
+        plans.append(plan)
+    rows = sum(plan.estimated_rows for plan in plans)
+    rows += sum(events_in(source) for it in catalogs.values() for source in it.sources)
+    buckets, stored = (
+        job.engine.buckets or bucket_count(rows),
+        max(it.buckets for it in catalogs.values()),
+    )
+    if stored and stored != buckets and (job.engine.buckets or buckets >= 4 * stored):
+        return _plan(job, tables, {})
+    return plans, {
+        name: it.model_copy(update={"buckets": stored or buckets}) for name, it in catalogs.items()
+    }
+
+
+def _run_beam(
+    job: Job, splits: list[Split], catalogs: Mapping[str, Catalog], folder: str, as_of: float | None
+) -> Summary:
     progress.begin("Reading", sum(split.size for split in splits))
     # Imported late, so that a mistake in the job is reported before Beam has loaded.
     from sojourn.transforms import Summarize
     from sojourn.transforms.engine import run_pipeline
 
     when = None if as_of is None else Clock.of(job).text(as_of)
-    rows = sum(split.estimated_rows for split in splits)
-    run_pipeline(splits, Summarize(job, folder, as_of=when, rows=rows))
+    run_pipeline(splits or [None], Summarize(job, folder, as_of=when, catalogs=catalogs))
     return read_summary(folder)
 
 

@@ -13,6 +13,7 @@ from sojourn.report.facts import headline, row_counts
 from sojourn.report.trust import checks
 from sojourn.storage.runs import Run
 
+_MOST_GRADES = 12
 _MOST_CHARTS, _MOST_COHORTS, _MOST_AGES, _MOST_EFFECTS = 6, 14, 16, 12
 
 
@@ -34,6 +35,7 @@ def render_report(run: Run) -> str:
         frame=charts,
         headline=headline(run, most=7),
         backtest=backtest,
+        grades=_grades(run),
         triangle=_triangle(run),
         diagram=_diagram(run),
         network=_network(fitted.model),
@@ -76,6 +78,15 @@ def _charts(run: Run) -> Iterator[charts.Chart]:
 
 def _by_state(table: pa.Table, column: str, states: tuple[str, ...]) -> Floats:
     return table[column].to_numpy().reshape(-1, len(states)) * 1.0
+
+
+def _grades(run: Run) -> list[dict[str, Any]]:
+    """The latest period that each of some earlier forecasts can be judged on."""
+    if "grades" not in run.tables:
+        return []
+    engaged = np.array(run.manifest.states)[run.summary.engaged(run.job)]
+    rows = [row for row in run.table("grades").to_pylist() if row["state"] in engaged]
+    return list({(row["as_of"], row["state"]): row for row in rows}.values())[-_MOST_GRADES:]
 
 
 def _triangle(run: Run) -> dict[str, Any]:

@@ -4,7 +4,9 @@ import json
 import os
 import posixpath
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -29,6 +31,20 @@ def join(location: str, *names: str) -> str:
     """A place inside a folder. A URI keeps its options at the end."""
     folder, mark, options = location.partition("?") if "://" in location else (location, "", "")
     return posixpath.join(folder, *names) + mark + options
+
+
+def parent(location: str) -> str:
+    folder, mark, options = location.partition("?") if "://" in location else (location, "", "")
+    return posixpath.dirname(folder.rstrip("/")) + mark + options
+
+
+def name(location: str) -> str:
+    return posixpath.basename(resolve(location)[1].rstrip("/"))
+
+
+def size(location: str) -> int:
+    system, path = resolve(location)
+    return system.get_file_info(path).size or 0
 
 
 def exists(location: str) -> bool:
@@ -66,9 +82,31 @@ def remove_file(location: str) -> None:
         system.delete_file(path)
 
 
+def remove_matching(location: str, chosen: Callable[[str], bool]) -> None:
+    """Remove the files whose paths in a folder are chosen, and the folders left empty."""
+    system, path = resolve(location)
+    found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
+    left = [it.path for it in found if it.is_file and not chosen(it.path[len(path) + 1 :])]
+    for file in {it.path for it in found if it.is_file}.difference(left):
+        system.delete_file(file)
+    for folder in sorted([path, *(it.path for it in found if not it.is_file)], reverse=True):
+        if not any(file.startswith(folder + "/") for file in left):
+            with suppress(FileNotFoundError):
+                system.delete_dir(folder)
+
+
+def flush_folder(location: str) -> None:
+    """Make local files outlast a power cut, before a pointer to them is written."""
+    system, path = resolve(location)
+    if system.type_name == "local":
+        for file in filter(Path.is_file, Path(path).rglob("*")):
+            with file.open("rb+") as stream:
+                os.fsync(stream.fileno())
+
+
 def copy_folder(source: str, target: str) -> None:
-    for name in list_folder(source):
-        with open_file(join(source, name)) as original, create_file(join(target, name)) as copy:
+    for file in list_folder(source):
+        with open_file(join(source, file)) as original, create_file(join(target, file)) as copy:
             copy.upload(original)
 
 

@@ -14,12 +14,15 @@ from sojourn.storage import files
 
 class _Saved(BaseModel, extra="allow"):
     time: dict[str, str | float]
+    as_of: str
     shocks: Shocks
     backtest: list[dict[str, str | float | None]]
 
 
 def write_model(location: str, fitted: Fitted, job: Job) -> None:
-    saved = _Saved(time=_time(job), shocks=fitted.shocks, backtest=fitted.backtest)
+    saved = _Saved(
+        time=_time(job), as_of=fitted.as_of, shocks=fitted.shocks, backtest=fitted.backtest
+    )
     files.write_json(location, fitted.model.to_dict() | saved.model_dump())
 
 
@@ -30,7 +33,7 @@ def read_model(location: str, job: Job) -> Fitted:
             f"{location} was fitted with {saved.time}, but the job has {_time(job)}. "
             "Use the model's [model].period and time_format, or fit again."
         )
-    return Fitted(_load(saved.model_extra or {}), saved.shocks, saved.backtest)
+    return Fitted(_load(saved.model_extra or {}), saved.shocks, saved.backtest, as_of=saved.as_of)
 
 
 def _load(content: dict[str, Any]) -> Any:

@@ -47,6 +47,8 @@ class Manifest(BaseModel, frozen=True):
     requested_as_of: str | None
     as_of: str
     sources: list[Source]
+    files_read: int
+    """Of those, the new and changed ones."""
     rows: Rows
     other_rows: dict[str, Rows]
     """Of the job's other tables. Those of users with no events are ignored."""
@@ -150,7 +152,7 @@ def missing_stage(stage: Stage, as_of: str | None) -> ConfigError:
 
 def new_folder(parent: str) -> str:
     """A name that sorts by time and that no other run has."""
-    return f"{parent}/{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{uuid.uuid4().hex[:8]}"
+    return f"{parent}/{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}-{uuid.uuid4().hex[:8]}"
 
 
 def progress_file(output: str, requested_as_of: str | None) -> str:

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from sojourn.core.arrays import Array, Bools, Floats
 from sojourn.core.config import Job
 from sojourn.core.graph import Graph, mark_states
+from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.core.window import Window
 from sojourn.storage import files
@@ -29,6 +30,8 @@ class Users:
     """When the current state began."""
     end: Floats
     statistics: Statistics
+    logged: Sequences | None = None
+    """As the log has them. Those of `statistics` leave out the periods of an outage."""
 
 
 class Rows(BaseModel, frozen=True):

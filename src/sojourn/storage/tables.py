@@ -1,6 +1,6 @@
 """The tables that users read: a folder of Parquet files each."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -11,6 +11,8 @@ from sojourn.core.arrays import Floats, Ints
 from sojourn.core.time import Clock
 from sojourn.storage import files
 from sojourn.storage.summary import Summary, Users, feature_column
+
+_SCAN_ROWS = 250_000
 
 
 def write_table(folder: str, name: str, pieces: Iterable[pa.Table], part: int = 0) -> None:
@@ -41,6 +43,14 @@ def read_table(folder: str, name: str) -> pa.Table:
         with files.open_file(files.join(folder, name, part)) as file:
             parts.append(pq.ParquetFile(file).read())
     return pa.concat_tables(parts)
+
+
+def scan_table(folder: str, name: str) -> Iterator[pa.Table]:
+    """The same, a piece at a time."""
+    for part in files.list_folder(files.join(folder, name)):
+        with files.open_file(files.join(folder, name, part)) as file:
+            for batch in pq.ParquetFile(file).iter_batches(_SCAN_ROWS, use_threads=False):
+                yield pa.table(batch)
 
 
 def text_column(codes: Ints, names: Sequence[str] | pa.Array) -> pa.Array:

@@ -2,21 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.arrays import Floats, Ints, Keys
-from sojourn.core.survey import Survey
 from sojourn.core.time import Clock
 from sojourn.kernels.grouping import NUMERIC_IDS, identify, order_by_user, sort_short_runs
-from sojourn.storage import files
 from sojourn.storage.batches import read_batch, unpack_time
-from sojourn.storage.history import FEATURE, Catalog, Histories
-from sojourn.transforms.rejects import Piece, number_pieces
-from sojourn.transforms.spill import Spill, batches_per_file, locate_batch, text_buffers
+from sojourn.storage.catalog import Catalog
+from sojourn.storage.history import FEATURE, Histories
+from sojourn.transforms.spill import locate_batch, text_buffers
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,64 +25,14 @@ class Segment:
     source: Ints
 
 
-@dataclass(frozen=True, eq=False)
-class Shuffled:
-    """One table of the job, all spilled."""
-
-    catalog: Catalog
-    segments: Sequence[Segment]
-    pieces: Sequence[Piece]
-
-    @classmethod
-    def of(
-        cls,
-        table: str,
-        spills: Sequence[Spill],
-        features: Sequence[str],
-        buckets: int,
-        clock: Clock,
-    ) -> Self:
-        pieces = number_pieces(piece for spill in spills for piece in spill.pieces)
-        survey = Survey.merge([spill.survey for spill in spills], clock)
-        texts = frozenset().union(*(spill.text_features for spill in spills))
-        catalog = Catalog(
-            table=table,
-            buckets=buckets,
-            sources=tuple(sorted({piece.split.file for piece in pieces})),
-            labels=survey.labels,
-            days=survey.days.tolist(),
-            features={name: "string" if name in texts else "double" for name in features},
-        )
-        labels = {label: code for code, label in enumerate(catalog.labels)}
-        sources = {source: code for code, source in enumerate(catalog.sources)}
-        source_type = np.min_scalar_type(len(sources))
-        segments = [
-            Segment(
-                spill.location,
-                np.array([labels[label] for label in spill.survey.labels]).astype(np.uint16),
-                np.array([sources[piece.split.file] for piece in spill.pieces], source_type),
-            )
-            for spill in spills
-            if spill.location
-        ]
-        return cls(catalog, segments, pieces)
-
-    def compact(self, bucket: int, clock: Clock) -> Histories:
-        return _compact(self.segments, bucket, self.catalog, clock)
-
-    def release(self, bucket: int) -> None:
-        """Remove spills as they are used up, so that the history takes their room."""
-        for segment in self.segments:
-            location, index = locate_batch(segment.location, bucket, self.catalog.buckets)
-            if index == batches_per_file(self.catalog.buckets) - 1:
-                files.remove_file(location)
-
-
-def _compact(segments: Sequence[Segment], bucket: int, catalog: Catalog, clock: Clock) -> Histories:
+def compact(segments: Sequence[Segment], bucket: int, catalog: Catalog, clock: Clock) -> Histories:
     batches = [read_batch(*locate_batch(it.location, bucket, catalog.buckets)) for it in segments]
     rows = sum(map(len, batches))
     code, time = np.empty(rows, np.uint64), np.empty(rows)
-    value, source = np.zeros(rows, np.uint16), np.empty(rows, segments[0].source.dtype)
+    value, source = (
+        np.zeros(rows, np.uint16),
+        np.empty(rows, np.min_scalar_type(len(catalog.sources))),
+    )
     texts, end = [], 0
     for segment, batch in zip(segments, batches, strict=True):
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
@@ -102,8 +49,10 @@ def _compact(segments: Sequence[Segment], bucket: int, catalog: Catalog, clock: 
     order, ordered, offsets = order_by_user(user, ranking, time)
     _sort_by_time(order, ordered, offsets)
     features = {
-        name: pa.concat_arrays([batch[FEATURE + name].cast(kind) for batch in batches]).take(order)
-        for name, kind in catalog.features.items()
+        name: pa.chunked_array([batch[FEATURE + name].cast(kind) for batch in batches], kind)
+        .combine_chunks()
+        .take(order)
+        for name, kind in catalog.kinds.items()
     }
     values, sources = (codes.take(order) if codes.any() else codes for codes in (value, source))
     user_id = _user_ids(code, text, first[ranking])

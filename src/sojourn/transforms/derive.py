@@ -71,7 +71,8 @@ class Derived:
     def partitions(self, sequences: bool = False, most: int = _PARTITION_CELLS) -> Iterator[Users]:
         """Users in groups whose dense counts, and sequences if asked for, stay small."""
         clock, paths, states = self.recipe.window.clock, self.paths, len(self.recipe.rules.states)
-        sequences = sequences and not clock.continuous
+        unobserved = self.recipe.window.unobserved(self.recipe.job)
+        sequences = (sequences or len(unobserved) > 0) and not clock.continuous
         start = paths.position[paths.offsets[self.seen]]
         cells = (
             states * states + 8 + len(self.features) + sequences * (paths.end[self.seen] - start)
@@ -94,7 +95,12 @@ class Derived:
                 },
                 self._sequences(users, first.astype(np.int64), born) if sequences else None,
             )
-            user_id = self.histories.user_id.take(users)
+            user_id, logged = self.histories.user_id.take(users), statistics.sequences
+            if logged and len(unobserved):
+                watched = logged.without(unobserved)
+                statistics = Statistics.of_sequences(
+                    watched, states, statistics.key, statistics.features
+                )
             if self.variables:
                 seen = observe(
                     self.variables,
@@ -105,7 +111,7 @@ class Derived:
                     self.recipe.job.model.seed,
                 )
                 statistics = replace(statistics, observations=seen)
-            yield Users(user_id, first, paths.position[last], paths.end[users], statistics)
+            yield Users(user_id, first, paths.position[last], paths.end[users], statistics, logged)
 
     def cohort_changes(self) -> Ints:
         """The table of `count_cohorts`, which can be summed over buckets."""

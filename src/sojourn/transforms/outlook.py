@@ -14,7 +14,7 @@ from sojourn.kernels.business import MEASURES, add_shifted, tally_sequences
 from sojourn.models.forecaster import Belief, Forecaster
 from sojourn.models.newcomers import Newcomers
 from sojourn.models.value import Value
-from sojourn.storage.summary import Summary
+from sojourn.storage.summary import Summary, Users
 from sojourn.transforms.recipe import Recipe
 
 _SIMULATED_USERS, _MOST_COPIES = 50_000, 50
@@ -100,16 +100,16 @@ class Surveyor:
         return np.einsum("uhs,us->uh", probability, self.value.of(users.sequences))
 
     def add_existing(
-        self, outlook: Outlook, users: Statistics, belief: Belief, probability: Floats
+        self, outlook: Outlook, some: Users, belief: Belief, probability: Floats
     ) -> None:
-        expected = np.einsum("uhs->hs", probability)
+        users, expected = some.statistics, np.einsum("uhs->hs", probability)
         outlook.existing[:, :-1] += expected
         outlook.variance[:] += np.maximum(
             expected - np.einsum("uhs,uhs->hs", probability, probability), 0
         )
         if self.value:
             outlook.existing[:, -1] += self.revenue(users, probability).sum(axis=0)
-        if not self.periods or not (past := users.sequences):
+        if not self.periods or not (past := some.logged):
             return
         ones, opening = np.ones(len(users)), self.recipe.window.periods[0]
         cohort = self.recipe.grid.cohort_of(past.first * 1.0, past.born * 1.0)

@@ -10,12 +10,13 @@ import numpy as np
 from sojourn.core.arrays import Floats
 from sojourn.core.cohorts import CohortGrid
 from sojourn.core.config import Job
+from sojourn.core.errors import ConfigError
 from sojourn.core.rules import Rules
 from sojourn.core.time import Clock
 from sojourn.core.window import Window
 from sojourn.kernels.paths import Axis
 from sojourn.models.ctbn.declared import Declared
-from sojourn.storage.history import Catalog
+from sojourn.storage.catalog import Catalog
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,8 @@ class Recipe:
     @classmethod
     def of(cls, job: Job, catalogs: Mapping[str, Catalog], window: Window) -> Self:
         rules = Rules.of(job, catalogs[job.input.section].labels, window.as_of)
+        if len(window.unobserved(job)) >= max(len(window.periods) - 1, 1):
+            raise ConfigError("[input].outages cover every period of the log. Check their dates.")
         clock, timeout = window.clock, job.timeout
         if timeout and not clock.continuous:
             lapses = clock.starts(window.periods + 1, earlier_by=timeout)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -9,19 +10,19 @@ import numpy as np
 from sojourn.core import progress
 from sojourn.core.arrays import Floats, Ints
 from sojourn.core.config import Job
-from sojourn.core.time import Clock, When
+from sojourn.core.time import When
 from sojourn.core.window import Window
 from sojourn.storage import files
-from sojourn.storage.history import write_catalog, write_histories
+from sojourn.storage.catalog import Catalog
 from sojourn.storage.summary import Rows, Summary, Users, write_summary, write_users
 from sojourn.storage.tables import write_table
-from sojourn.transforms.compact import Shuffled
 from sojourn.transforms.derive import Derived
 from sojourn.transforms.network_tables import conditional_statistics
 from sojourn.transforms.recipe import Recipe
 from sojourn.transforms.refusals import refuse_empty, refuse_move
-from sojourn.transforms.rejects import write_rejects
+from sojourn.transforms.rejects import strays, write_rejects
 from sojourn.transforms.spill import Spill, check_labels
+from sojourn.transforms.update import Update
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,20 +51,24 @@ class Reduction:
     folder: str
     buckets: int
     recipe: Recipe
-    tables: Mapping[str, Shuffled]
+    tables: Mapping[str, Update]
 
     @classmethod
     def plan(
-        cls, spills: Sequence[Spill], job: Job, folder: str, buckets: int, as_of: When | None
+        cls,
+        spills: Sequence[Spill],
+        job: Job,
+        folder: str,
+        before: Mapping[str, Catalog],
+        as_of: When | None,
     ) -> Self:
-        tables = {}
-        for name, (table, features) in job.tables.items():
-            own = [spill for spill in spills if spill.table == name]
-            tables[name] = Shuffled.of(
-                name, own, [*features, *table.payload], buckets, Clock.of(job)
+        tables, buckets = {}, before["input"].buckets
+        for name, (table, _) in job.tables.items():
+            tables[name] = Update.of(
+                folder, before[name], [it for it in spills if it.table == name]
             )
-            if not tables[name].segments:
-                refuse_empty(name, tables[name].pieces)
+            if not tables[name].catalog.labels:
+                refuse_empty(name, tables[name].readings)
             check_labels(len(tables[name].catalog.labels), table)
         catalogs = {name: table.catalog for name, table in tables.items()}
         recipe = Recipe.of(job, catalogs, Window.of(job, catalogs["input"].survey, as_of))
@@ -72,12 +77,8 @@ class Reduction:
 
     def work(self, bucket: int) -> Tally:
         window, rules = self.recipe.window, self.recipe.rules
-        compacted = {
-            name: table.compact(bucket, window.clock) for name, table in self.tables.items()
-        }
-        for name, histories in compacted.items():
-            write_histories(self.folder, name, bucket, histories, window.clock)
-        derived = Derived.of(compacted, self.recipe)
+        histories = {name: it.apply(bucket, window.clock) for name, it in self.tables.items()}
+        derived = Derived.of(histories, self.recipe)
         states = len(rules.states)
         counts, by_state = np.zeros((states, states), np.int64), np.zeros(states, np.int64)
         exposure = np.zeros(states)
@@ -92,7 +93,7 @@ class Reduction:
         partitions = write_users(self.folder, bucket, tallied(), states)
         watched = self.recipe.job.states.observed == "always"
         if watched and rules.permitted is not None and counts[~rules.permitted].any():
-            refuse_move(derived.histories, derived.paths, self.recipe, self.tables["input"])
+            refuse_move(derived.histories, derived.paths, self.recipe, self.tables["input"].catalog)
         if self.recipe.job.is_network:
             tables = conditional_statistics(derived)
             write_table(files.join(self.folder, "tables"), "conditional_statistics", tables, bucket)
@@ -116,16 +117,16 @@ class Reduction:
             partitions=[tally.partitions[bucket] for bucket in range(self.buckets)],
             rows={name: self._account(name, part, tally) for part, name in enumerate(self.tables)},
         )
-        for table in self.tables.values():
-            write_catalog(self.folder, table.catalog)
         write_summary(summary)
         return summary
 
     def _account(self, table: str, part: int, tally: Tally) -> Rows:
-        pieces, window = self.tables[table].pieces, self.recipe.window
-        rejected = write_rejects(
-            pieces, window if table == "input" else None, files.join(self.folder, "tables"), part
-        )
+        update, rejects = self.tables[table], self.tables[table].finish()
+        if table == "input":
+            source = self.recipe.job.tables[table][0]
+            rejects = chain(rejects, strays(source, update.catalog, self.recipe.window))
+        rejected = write_rejects(files.join(self.folder, "tables"), rejects, part)
+        pieces = [piece for source in update.catalog.sources for piece in source.pieces]
         blank = sum(piece.blank for piece in pieces)
         read = sum(piece.length for piece in pieces) - blank
         inside, ignored, ties = tally.rows[part].tolist()

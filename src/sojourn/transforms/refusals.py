@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from sojourn.core.errors import DataError
 from sojourn.kernels.paths import Paths
+from sojourn.storage.catalog import Catalog
 from sojourn.storage.history import Histories
-from sojourn.transforms.compact import Shuffled
 from sojourn.transforms.recipe import Recipe
-from sojourn.transforms.rejects import Piece, rejected_rows, reread
+from sojourn.transforms.rejects import Reading, rejected_rows, reread
 
 
-def refuse_move(histories: Histories, paths: Paths, recipe: Recipe, shuffle: Shuffled) -> NoReturn:
+def refuse_move(histories: Histories, paths: Paths, recipe: Recipe, catalog: Catalog) -> NoReturn:
     """Name the first forbidden move, and the user's last row up to it."""
     window, states = recipe.window, recipe.rules.states
     forbidden = ~np.asarray(recipe.rules.permitted)[paths.state[:-1], paths.state[1:]]
@@ -26,13 +26,13 @@ def refuse_move(histories: Histories, paths: Paths, recipe: Recipe, shuffle: Shu
     limit = clock.after(at) if clock.continuous else clock.start(int(at) + 1)
     own = slice(histories.offsets[user], histories.offsets[user + 1])
     event = own.start + max(np.searchsorted(histories.time[own], limit) - 1, 0)
-    name, place = histories.user_id[user].as_py(), shuffle.catalog.sources[histories.source[event]]
-    splits = [piece.split for piece in shuffle.pieces if piece.split.file == place]
-    for events, row, file in reread(shuffle.pieces, splits):
-        then = np.flatnonzero(events.time == histories.time[event])
+    name, source = histories.user_id[user].as_py(), catalog.sources[histories.source[event]]
+    place, instant, table = source.path, histories.time[event], recipe.job.tables["input"][0]
+    for events, row in reread(table, catalog, source, lambda it: it.first <= instant <= it.last):
+        then = np.flatnonzero(events.time == instant)
         names = events.user.take(then).cast(pa.string()).to_pylist()
         if name in names:
-            place = f"{file}, row {row[then[names.index(name)]]}"
+            place = f"{place}, row {row[then[names.index(name)]]}"
             break
     raise DataError(
         f"{place}: user {name!r} moves from {states[paths.state[spell - 1]]!r} to "
@@ -41,8 +41,8 @@ def refuse_move(histories: Histories, paths: Paths, recipe: Recipe, shuffle: Shu
     )
 
 
-def refuse_empty(table: str, pieces: Sequence[Piece]) -> NoReturn:
-    for rejects in rejected_rows(pieces):
+def refuse_empty(table: str, readings: Sequence[Reading]) -> NoReturn:
+    for rejects in rejected_rows(readings):
         first = rejects.slice(0, 1).to_pylist()[0]
         cure = f"Check the columns named in [{table}]"
         if "time" in first["reason"]:
@@ -51,6 +51,6 @@ def refuse_empty(table: str, pieces: Sequence[Piece]) -> NoReturn:
             f"Every row was rejected. The first is {first['file']}, row {first['row']}: "
             f"{first['reason']} ({first['value']!r}). {cure}."
         )
-    if any(piece.filtered for piece in pieces):
+    if any(it.piece.filtered for it in readings):
         raise DataError(f"No row passes [{table}].where. Check its values.")
     raise DataError(f"There are no rows in [{table}].path. Check it.")

@@ -6,19 +6,25 @@ spills until then.
 
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sojourn.core.arrays import Ints
+from sojourn.core.config import Table
+from sojourn.core.survey import Survey
 from sojourn.core.window import Window
 from sojourn.storage import files
 from sojourn.storage.batches import read_batch, write_batches
-from sojourn.storage.inputs import Events, Split, read_split
-from sojourn.storage.tables import write_table
+from sojourn.storage.catalog import Catalog, Piece, Source
+from sojourn.storage.inputs import Events, InputFile, read_split
+from sojourn.storage.inputs.plan import plan_files
+from sojourn.storage.inputs.times import Convention
+from sojourn.storage.tables import scan_table, write_table
 
 STRAY = "time far from the rest of the log"
 
@@ -27,59 +33,48 @@ _SCHEMA = pa.schema(
 )
 
 
-@dataclass(frozen=True)
-class Piece:
-    """A stretch of a split that was read at once."""
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What one piece of a file held."""
 
-    split: Split
-    offset: int
-    """The rows before it: in its split, or after `number_pieces` in its file."""
-    length: int
-    blank: int
-    filtered: int
-    first: float
-    last: float
+    file: str
+    number: int
+    """Among the pieces of its split."""
+    piece: Piece
+    survey: Survey
+    text_features: frozenset[str]
     rejects: str | None
 
 
-def keep_rejects(events: Events, split: Split, offset: int, folder: str) -> Piece:
-    location = None
-    if len(events.rejects):
-        location = files.join(folder, "spill", f"{uuid.uuid4().hex}.rejects.arrow")
-        write_batches(location, events.rejects.combine_chunks().to_batches())
-    first, last = events.time.min(initial=np.inf), events.time.max(initial=-np.inf)
-    return Piece(split, offset, events.length, events.blank, events.filtered, first, last, location)
+def keep_rejects(events: Events, folder: str) -> str | None:
+    if not len(events.rejects):
+        return None
+    location = files.join(folder, "spill", f"{uuid.uuid4().hex}.rejects.arrow")
+    write_batches(location, events.rejects.combine_chunks().to_batches())
+    return location
 
 
-def number_pieces(pieces: Iterable[Piece]) -> list[Piece]:
+def rejected_rows(readings: Sequence[Reading]) -> Iterator[pa.Table]:
+    """`readings` are in the order of their files' rows."""
     rows: Counter[str] = Counter()
-    numbered = []
-    for piece in sorted(pieces, key=lambda it: (it.split.file, it.split.index, it.offset)):
-        numbered.append(replace(piece, offset=rows[piece.split.file]))
-        rows[piece.split.file] += piece.length
-    return numbered
+    for reading in readings:
+        if reading.rejects:
+            kept = read_batch(reading.rejects)
+            row = kept["row"].to_numpy().astype(np.int64) + rows[reading.file] + 1
+            yield _table(reading.file, row, kept["reason"], kept["value"])
+        rows[reading.file] += reading.piece.length
 
 
-def reread(pieces: Sequence[Piece], splits: Iterable[Split]) -> Iterator[tuple[Events, Ints, str]]:
-    """The events of some splits again, with their row numbers and their file."""
-    for file, index in sorted({(split.file, split.index) for split in splits}):
-        own = [piece for piece in pieces if (piece.split.file, piece.split.index) == (file, index)]
-        for piece, events in zip(own, read_split(own[0].split), strict=True):
-            yield events, events.row.astype(np.int64) + piece.offset + 1, file
+def stored_rejects(folder: str, sources: Iterable[str]) -> Iterator[pa.Table]:
+    """Those of some files, from a layer."""
+    wanted = pa.array(list(sources), pa.string())
+    return (
+        table.filter(pc.is_in(table["file"], wanted)) for table in scan_table(folder, "rejects")
+    )
 
 
-def rejected_rows(pieces: Sequence[Piece]) -> Iterator[pa.Table]:
-    for piece in pieces:
-        if piece.rejects:
-            kept = read_batch(piece.rejects)
-            row = kept["row"].to_numpy().astype(np.int64) + piece.offset + 1
-            yield _table(piece.split.file, row, kept["reason"], kept["value"])
-
-
-def write_rejects(
-    pieces: Sequence[Piece], window: Window | None, folder: str, part: int
-) -> dict[str, int]:
-    """Rows outside `window` are rejected too. Returns the number of rows for each reason."""
+def write_rejects(folder: str, tables: Iterable[pa.Table], part: int = 0) -> dict[str, int]:
+    """Returns the number of rows for each reason."""
     reasons: Counter[str] = Counter()
 
     def counted(table: pa.Table) -> pa.Table:
@@ -87,17 +82,35 @@ def write_rejects(
             reasons[entry["values"]] += entry["counts"]
         return table
 
-    tables = chain(rejected_rows(pieces), _strays(pieces, window) if window else ())
     write_table(folder, "rejects", chain([_SCHEMA.empty_table()], map(counted, tables)), part)
     return dict(sorted(reasons.items()))
 
 
-def _strays(pieces: Sequence[Piece], window: Window) -> Iterator[pa.Table]:
-    splits = [it.split for it in pieces if it.first < window.first or it.last > window.last]
-    for events, row, file in reread(pieces, splits):
-        stray = (events.time < window.first) | (events.time > window.last)
-        values = [window.clock.text(instant) for instant in events.time[stray]]
-        yield _table(file, row[stray], pa.repeat(STRAY, len(values)), values)
+def reread(
+    table: Table, catalog: Catalog, source: Source, wanted: Callable[[Piece], bool]
+) -> Iterator[tuple[Events, Ints]]:
+    """The splits of a file that have a wanted piece, again, with the numbers of their rows."""
+    if not (indices := {piece.split for piece in source.pieces if wanted(piece)}):
+        return
+    features = [name for name in catalog.features if name not in table.payload]
+    file = InputFile(source.path, files.size(source.path), 0)
+    plan = plan_files(table, features, [file], Convention(**catalog.convention))
+    offsets = accumulate((piece.length for piece in source.pieces), initial=1)
+    chosen = [at for at, it in zip(offsets, source.pieces, strict=False) if it.split in indices]
+    chunks = (events for it in plan.splits if it.index in indices for events in read_split(it))
+    for offset, events in zip(chosen, chunks, strict=False):
+        yield events, events.row.astype(np.int64) + offset
+
+
+def strays(table: Table, catalog: Catalog, window: Window) -> Iterator[pa.Table]:
+    first, last = window.first, window.last
+    for source in catalog.sources:
+        for events, row in reread(
+            table, catalog, source, lambda it: it.first < first or it.last > last
+        ):
+            stray = (events.time < first) | (events.time > last)
+            values = [window.clock.text(instant) for instant in events.time[stray]]
+            yield _table(source.path, row[stray], pa.repeat(STRAY, len(values)), values)
 
 
 def _table(file: str, row: Ints, reason: pa.Array, value: Sequence[str] | pa.Array) -> pa.Table:

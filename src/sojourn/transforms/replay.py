@@ -1,6 +1,6 @@
 """Users as they stood at any date, derived again from the stored history."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -10,9 +10,10 @@ import numpy as np
 from sojourn.core.config import Job
 from sojourn.core.statistics import Statistics
 from sojourn.core.window import Window
-from sojourn.storage.history import read_catalog, read_histories
+from sojourn.storage.catalog import Catalog, read_catalogs
 from sojourn.storage.summary import Users
 from sojourn.transforms.derive import Derived
+from sojourn.transforms.layers import load_layers, merge_layers
 from sojourn.transforms.recipe import Recipe
 
 
@@ -21,18 +22,24 @@ class Replay:
     """Small and picklable. In discrete time, its users come with their sequences."""
 
     folder: str
-    buckets: int
+    catalogs: Mapping[str, Catalog]
     recipe: Recipe
 
     @classmethod
     def of(cls, folder: str, job: Job, window: Window) -> Self:
-        catalogs = {table: read_catalog(folder, table) for table in job.tables}
-        return cls(folder, catalogs["input"].buckets, Recipe.of(job, catalogs, window))
+        catalogs = read_catalogs(folder)
+        return cls(folder, catalogs, Recipe.of(job, catalogs, window))
+
+    @property
+    def buckets(self) -> int:
+        return self.catalogs["input"].buckets
 
     def derive(self, bucket: int) -> Derived:
         clock = self.recipe.window.clock
+        catalogs = ((name, self.catalogs[name]) for name in self.recipe.job.tables)
         tables = {
-            it: read_histories(self.folder, it, bucket, clock) for it in self.recipe.job.tables
+            name: merge_layers(load_layers(self.folder, it.layers, it, bucket, clock))
+            for name, it in catalogs
         }
         return Derived.of(tables, self.recipe)
 

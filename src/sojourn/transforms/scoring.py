@@ -88,7 +88,7 @@ class Scoring:
                     probability = belief.distribution(
                         horizons, seed=job.model.seed, tolerance=job.forecast.tolerance
                     )
-                    surveyor.add_existing(outlooks[name], users.statistics, belief, probability)
+                    surveyor.add_existing(outlooks[name], users, belief, probability)
                     yield users_table(surveyor, users, belief, probability)
                     progress.advance(len(probability))
 
@@ -135,6 +135,8 @@ class Scoring:
         assert self.sample
         job, window, steps = self.surveyor.job, self.summary.window, len(self.surveyor.job.horizons)
         signups = np.sum([outlook.signups[:-steps] for outlook in outlooks.values()], axis=0)
+        watched = ~np.isin(window.periods[:-1], window.unobserved(job))
+        signups = np.interp(np.arange(len(signups)), np.flatnonzero(watched), signups[watched])
         coming = Newcomers.expect(
             self.sample, signups, int(window.end), steps, job.forecast.signups
         )

@@ -21,22 +21,22 @@ from sojourn.kernels.grouping import NUMERIC_IDS, encode_ids, order_by_bucket
 from sojourn.kernels.survey import first_seen, tally_days
 from sojourn.storage import files
 from sojourn.storage.batches import narrow, pack_time, write_batches
+from sojourn.storage.catalog import Piece
 from sojourn.storage.history import FEATURE
 from sojourn.storage.inputs import Events, Split, read_split
-from sojourn.transforms.rejects import Piece, keep_rejects
+from sojourn.transforms.rejects import Reading, keep_rejects
 
 SPILL_ROWS = 900_000
 
 
 @dataclass(frozen=True, eq=False)
 class Spill:
-    """Its `value` and `source` columns index the survey's labels and `pieces`."""
+    """Its `value` and `source` columns index `labels` and `readings`."""
 
     table: str
     location: str | None
-    pieces: list[Piece]
-    survey: Survey
-    text_features: frozenset[str]
+    readings: list[Reading]
+    labels: list[str]
 
 
 def group_splits(splits: Iterable[Split]) -> Iterator[list[Split]]:
@@ -61,29 +61,62 @@ def spill_splits(splits: Sequence[Split], clock: Clock, folder: str, buckets: in
     spill = partial(_spill, splits[0].source, clock, folder, buckets)
     spills = []
     chunks: list[Events] = []
-    pieces: list[Piece] = []
+    readings: list[Reading] = []
     for split in splits:
-        offset = 0
-        for events in read_split(split):
+        for number, events in enumerate(read_split(split)):
             chunks.append(events)
-            pieces.append(keep_rejects(events, split, offset, folder))
-            offset += events.length
+            readings.append(_reading(events, split, number, clock, folder))
             if sum(len(chunk.time) for chunk in chunks) >= SPILL_ROWS:
-                spills.append(spill(chunks, pieces))
-                chunks, pieces = [], []
+                spills.append(spill(chunks, readings))
+                chunks, readings = [], []
         progress.advance(split.size)
-    return [*spills, spill(chunks, pieces)]
+    return [*spills, spill(chunks, readings)]
+
+
+def _reading(events: Events, split: Split, number: int, clock: Clock, folder: str) -> Reading:
+    time, label = events.time, events.label
+    time.flags.writeable = False
+    first, last = time.min(initial=np.inf), time.max(initial=-np.inf)
+    days: Floats = np.empty((0, 3))
+    labels = {"": float(first)} if len(time) else {}
+    if label is not None:
+        check_labels(len(label.dictionary), split.source)
+        seen = first_seen(label.indices.to_numpy(), time, len(label.dictionary))
+        labels = dict(zip(label.dictionary.to_pylist(), seen.tolist(), strict=True))
+    if len(time) and split.source.time:
+        days, origin = np.array([[len(time), first, last]]), first // DAY * DAY
+        if clock.timezone:
+            days = tally_days(time, origin, DAY, int((last - origin) / DAY) + 1)
+    piece = Piece(
+        split=split.index,
+        length=events.length,
+        blank=events.blank,
+        filtered=events.filtered,
+        first=first,
+        last=last,
+    )
+    texts = frozenset(
+        name
+        for name, it in events.features.items()
+        if it.type == pa.string() and it.null_count < len(it)
+    )
+    survey = Survey(days[days[:, 0] > 0], labels)
+    return Reading(split.file, number, piece, survey, texts, keep_rejects(events, folder))
 
 
 def _spill(
-    table: Table, clock: Clock, folder: str, buckets: int, chunks: list[Events], pieces: list[Piece]
+    table: Table,
+    clock: Clock,
+    folder: str,
+    buckets: int,
+    chunks: list[Events],
+    readings: list[Reading],
 ) -> Spill:
     sizes = [len(chunk.time) for chunk in chunks]
     if not any(sizes):
-        return Spill(table.section, None, pieces, Survey(np.empty((0, 3)), {}), frozenset())
+        return Spill(table.section, None, readings, [])
     chunks = [chunk for chunk in chunks if len(chunk.time)]
     time = chunks[0].time if len(chunks) == 1 else np.concatenate([chunk.time for chunk in chunks])
-    time.flags.writeable = False
     code, text = _encode_users(unite([chunk.user for chunk in chunks]))
     columns: dict[str, Array | pa.Array] = {"code": narrow(code), "time": pack_time(time, clock)}
     if text is not None:
@@ -91,14 +124,10 @@ def _spill(
     if len(sizes) > 1:
         columns["source"] = np.repeat(narrow(np.arange(len(sizes))), sizes)
 
-    labels = {"": float(min(piece.first for piece in pieces)) if table.time else 0.0}
+    labels = [""]
     if table.label:
         label = unite([chunk.label for chunk in chunks])
-        check_labels(len(label.dictionary), table)
-        value = label.indices.to_numpy()
-        seen = first_seen(value, time, len(label.dictionary))
-        labels = dict(zip(label.dictionary.to_pylist(), seen.tolist(), strict=True))
-        columns["value"] = narrow(value)
+        labels, columns["value"] = label.dictionary.to_pylist(), narrow(label.indices.to_numpy())
     features = {name: unite([c.features[name] for c in chunks]) for name in chunks[0].features}
     columns |= {FEATURE + name: values for name, values in features.items()}
 
@@ -108,9 +137,7 @@ def _spill(
     batches, size = [batch[a:b] for a, b in pairwise(offsets.tolist())], batches_per_file(buckets)
     for first in range(0, buckets, size):
         write_batches(locate_batch(location, first, buckets)[0], batches[first : first + size])
-    texts = frozenset(name for name, values in features.items() if values.type == pa.string())
-    days = _tally_days(time, clock) if table.time else np.empty((0, 3))
-    return Spill(table.section, location, pieces, Survey(days, labels), texts)
+    return Spill(table.section, location, readings, labels)
 
 
 def batches_per_file(buckets: int) -> int:
@@ -158,11 +185,3 @@ def _encode_users(user: pa.Array) -> tuple[Keys, pa.Array | None]:
     code = encode_ids(*text_buffers(user))
     code.flags.writeable = False
     return code, None if code.max() < NUMERIC_IDS else user
-
-
-def _tally_days(time: Floats, clock: Clock) -> Floats:
-    if not clock.timezone:
-        return np.array([[len(time), time.min(), time.max()]])
-    origin = time.min() // DAY * DAY
-    days = tally_days(time, origin, DAY, int((time.max() - origin) / DAY) + 1)
-    return days[days[:, 0] > 0]

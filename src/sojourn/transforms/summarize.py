@@ -1,23 +1,25 @@
 """Events in, histories and statistics out."""
 
-import math
 import uuid
 import zlib
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import apache_beam as beam
 
 from sojourn.core.config import Job, JobLike, load_job
-from sojourn.core.limits import MAX_BUCKETS
 from sojourn.core.time import Clock, When
 from sojourn.storage import files
+from sojourn.storage.catalog import Catalog, bucket_count
 from sojourn.storage.inputs import Split, plan_input
+from sojourn.storage.inputs.changes import empty_catalog
 from sojourn.storage.memory import store_events
 from sojourn.storage.tables import statistics_table
 from sojourn.transforms.engine import Pairs, Rounds, map_threads, over_buckets
 from sojourn.transforms.reduction import Reduction
 from sojourn.transforms.spill import (
+    Spill,
     group_splits,
     spill_splits,
 )
@@ -40,14 +42,26 @@ class Summarize(beam.PTransform):
         as_of: When | None = None,
         rows: int = 10_000_000,
         shards: int = 1,
+        catalogs: Mapping[str, Catalog] | None = None,
     ) -> None:
         super().__init__()
         self.job, self.folder, self.as_of, self.shards = load_job(job), str(folder), as_of, shards
-        self.buckets = self.job.engine.buckets or bucket_count(rows)
+        buckets = self.job.engine.buckets or bucket_count(rows)
+        self.catalogs = catalogs or {
+            name: empty_catalog(table, features).model_copy(update={"buckets": buckets})
+            for name, (table, features) in self.job.tables.items()
+        }
 
     def expand(self, events: beam.PCollection) -> beam.PCollection:
-        job, folder, buckets, shards = self.job, self.folder, self.buckets, self.shards
-        plan = partial(Reduction.plan, job=job, folder=folder, buckets=buckets, as_of=self.as_of)
+        job, folder, buckets, shards = (
+            self.job,
+            self.folder,
+            self.catalogs["input"].buckets,
+            self.shards,
+        )
+        plan = partial(
+            Reduction.plan, job=job, folder=folder, before=self.catalogs, as_of=self.as_of
+        )
         steps = [partial(_deal_splits, job, folder, shards), partial(_spill, job, folder, buckets)]
         reduce = over_buckets(plan, shards, job.engine.threads, Reduction.release)
         return events | Rounds([*steps, *reduce], shards)
@@ -65,14 +79,9 @@ class ReadStatistics(beam.PTransform):
         )
 
 
-def bucket_count(rows: int) -> int:
-    """Buckets fit in cache at first, then grow so that spills times buckets stays moderate."""
-    size = max(400_000, 100 * math.sqrt(rows))
-    return min(MAX_BUCKETS, 1 << max(0, math.ceil(math.log2(max(rows, 1) / size))))
-
-
 def _deal_splits(job: Job, folder: str, shards: int, elements: list[Any]) -> Pairs:
-    splits = elements
+    if (splits := elements)[0] is None:
+        return [(0, None)]
     if not isinstance(elements[0], Split):
         location = files.join(folder, "spill", f"table-{uuid.uuid4().hex}.arrow")
         source = store_events(elements[0], job.input, location)
@@ -82,10 +91,11 @@ def _deal_splits(job: Job, folder: str, shards: int, elements: list[Any]) -> Pai
     ]
 
 
-def _spill(job: Job, folder: str, buckets: int, splits: list[Split]) -> Pairs:
+def _spill(job: Job, folder: str, buckets: int, splits: list[Split | None]) -> Pairs:
     work = partial(spill_splits, clock=Clock.of(job), folder=folder, buckets=buckets)
-    groups = map_threads(work, group_splits(splits), job.engine.threads)
-    return [(0, spill) for group in groups for spill in group]
+    groups = map_threads(work, group_splits(filter(None, splits)), job.engine.threads)
+    # A night with no new file must still reach the next step.
+    return [(0, spill) for group in groups for spill in group] or [(0, Spill("", None, [], []))]
 
 
 def _read_statistics(bucket: Any, summaries: Any) -> Any:

@@ -3,10 +3,12 @@
 import hashlib
 import posixpath
 import re
+import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
@@ -22,7 +24,7 @@ _DOCUMENT = re.compile(
     re.IGNORECASE,
 )
 _WILDCARD = re.compile(r"[*?\[]")
-_OUTPUT = ("latest.json", "runs", "work", "backtests")
+_OUTPUT = ("latest.json", "runs", "work", "backtests", "published")
 _BLOCK_BYTES = 1 << 16
 
 
@@ -56,12 +58,21 @@ def list_files(
         elif not info.size:
             skipped[place] = "empty"
         else:
-            files.append(InputFile(place, info.size, info.mtime_ns or 0))
+            files.append(InputFile(place, info.size, _modified(system, info)))
     if not files:
         reasons = " or ".join(sorted(set(skipped.values())))
         seen = f" What is there is {reasons}." if skipped else ""
         raise ConfigError(f"There are no files to read at {location}.{seen} Correct {key}.")
     return files, skipped
+
+
+def _modified(system: fs.FileSystem, info: fs.FileInfo) -> int:
+    """A stamp that any rewrite changes, or 0 if there is none."""
+    if system.type_name == "local":
+        # A copy can keep the old time of modification, but not the time of change.
+        return max(info.mtime_ns or 0, Path(info.path).stat().st_ctime_ns)
+    # Object stores count whole seconds, so a fresh object could yet change under the same stamp.
+    return info.mtime_ns if info.mtime_ns and time.time_ns() - info.mtime_ns > 2e9 else 0
 
 
 def partitions(location: str) -> dict[str, str]:

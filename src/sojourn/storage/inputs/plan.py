@@ -52,6 +52,7 @@ class Plan:
     skipped: dict[str, str]
     """Each other file left out, and why."""
     splits: tuple[Split, ...]
+    convention: Convention
 
     @property
     def estimated_rows(self) -> int:
@@ -59,11 +60,25 @@ class Plan:
 
 
 def plan_input(source: Table, features: Sequence[str] = (), output: str | None = None) -> Plan:
-    """Reads the start of each file, and more only if that leaves the times in doubt."""
+    files, skipped = list_input(source, output)
+    plan = plan_files(source, features, files)
+    return replace(plan, skipped=skipped | plan.skipped)
+
+
+def list_input(source: Table, output: str | None) -> tuple[list[InputFile], dict[str, str]]:
     if source.path is None:
         raise ConfigError(f"[{source.section}].path is missing. Add it.")
-    wanted = wanted_columns(source, features)
-    files, skipped = list_files(source.path, f"[{source.section}].path", output)
+    return list_files(source.path, f"[{source.section}].path", output)
+
+
+def plan_files(
+    source: Table,
+    features: Sequence[str],
+    files: Sequence[InputFile],
+    known: Convention | None = None,
+) -> Plan:
+    """Reads the start of each file, and more only if that leaves the times in doubt."""
+    wanted, skipped = wanted_columns(source, features), {}
     surveys: dict[str, Survey] = {}
     constants: dict[str, dict[str, str]] = {}
     for file in files:
@@ -82,6 +97,17 @@ def plan_input(source: Table, features: Sequence[str] = (), output: str | None =
         if path not in duplicates
         for index, extent in enumerate(seen.extents)
     ]
+    convention = known or _convention(source, splits, surveys, constants)
+    decided = tuple(replace(split, convention=convention) for split in splits)
+    return Plan(tuple(files), duplicates, skipped, decided, convention)
+
+
+def _convention(
+    source: Table,
+    splits: list[Split],
+    surveys: dict[str, Survey],
+    constants: dict[str, dict[str, str]],
+) -> Convention:
     times = [time for seen in surveys.values() for time in seen.times]
     times += [known[source.dated] for known in constants.values() if source.dated in known]
     sample = texts(times)
@@ -91,8 +117,7 @@ def plan_input(source: Table, features: Sequence[str] = (), output: str | None =
     if amount := source.payload.get(AMOUNT):
         mark = decimal_mark(_column(splits, amount), source, commas_likely)
         convention = replace(convention, decimal_mark=mark)
-    decided = tuple(replace(split, convention=convention) for split in splits)
-    return Plan(tuple(files), duplicates, skipped, decided)
+    return convention
 
 
 def read_split(split: Split) -> Iterator[Events]:
