@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint bench lock
+.PHONY: demo install test lint bench airflow lock
 
 demo: install
 	$(BIN)/sojourn demo
@@ -17,16 +17,22 @@ install: .venv/installed
 	touch $@
 
 test: install
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/hadolint docker/Dockerfile
 
 bench: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --group bench
+
+# Airflow gets an environment of its own, as it would in production.
+airflow: install
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-airflow
+	$(BIN)/uv pip install --quiet --python .venv-airflow --compile-bytecode 'apache-airflow>=3.2,<4'
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header \

@@ -1,5 +1,6 @@
 """What several test modules need."""
 
+import os
 import tomllib
 from pathlib import Path
 
@@ -50,3 +51,9 @@ def statistics_by_user(run):
             "exposure": {state: time for kind, state, time in named if kind == "exposure"},
         }
     return users
+
+
+def require(present, reason):
+    """Skip without a server, except in CI, which must have them all."""
+    if not present:
+        (pytest.fail if os.environ.get("SOJOURN_REQUIRE_SERVICES") else pytest.skip)(reason)

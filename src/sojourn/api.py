@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from os import PathLike, fspath
 from typing import TYPE_CHECKING
 
-from sojourn.core.errors import ConfigError
+from sojourn.core.errors import ConfigError, GateError
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,18 +38,32 @@ def run(
 
 
 def summarize(
-    job: JobLike, events: object = None, *, users: object = None, as_of: When | None = None
+    job: JobLike,
+    events: object = None,
+    *,
+    users: object = None,
+    as_of: When | None = None,
+    fresh: bool = False,
 ) -> Run:
     """Turn the log into each user's history and statistics.
 
     `events` is a pandas, Polars or Arrow table that stands in for `[input].path`, and `users` for
     `[users].path`. A job with no `[output]` works in a temporary folder that lasts as long as the
-    result.
+    result. With `fresh`, a feed that is stale or has collapsed raises GateError already here.
     """
     from sojourn.pipelines.summarize import summarize
 
     with _holding(job) as job:
-        return summarize(job, _in_memory(events, users), as_of)
+        summarized = summarize(job, _in_memory(events, users), as_of)
+        return _check_feed(summarized) if fresh else summarized
+
+
+def _check_feed(run: Run) -> Run:
+    from sojourn.pipelines.gates import feed_refusals
+
+    if reasons := list(feed_refusals(run)):
+        raise GateError(" ".join(reasons))
+    return run
 
 
 def fit(job: JobLike | Run, *, as_of: When | None = None, model: Location | None = None) -> Run:

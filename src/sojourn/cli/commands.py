@@ -66,9 +66,15 @@ def run(job: JobFile, as_of: AsOf = None, model: SavedModel = None) -> None:
 
 
 @app.command()
-def summarize(job: JobFile, as_of: AsOf = None) -> None:
+def summarize(
+    job: JobFile,
+    as_of: AsOf = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Exit with code 3 unless the data reach as_of.")
+    ] = False,
+) -> None:
     """Turn the log into each user's history and statistics."""
-    show(lambda: api.summarize(job, as_of=as_of))
+    show(lambda: api.summarize(job, as_of=as_of, fresh=fresh))
 
 
 @app.command()

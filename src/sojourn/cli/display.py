@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from sojourn.core import progress
@@ -60,7 +61,7 @@ class _Bars:
 
 class _Lines:
     def begin(self, step: str, total: float | None) -> None:
-        print(step, file=sys.stderr, flush=True)
+        print(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {step}", file=sys.stderr, flush=True)
 
     def advance(self, amount: float) -> None:
         """A log has no use for a bar."""

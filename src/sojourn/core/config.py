@@ -47,7 +47,7 @@ class Section(BaseModel):
 
 
 def _without_password(path: str) -> str:
-    if re.match(r"\w+://[^/@]*:[^@]*@", path):
+    if re.match(r"\w+://[^/@]*:[^@]*@|(.*[?& ])?password ?=", path):
         raise ValueError("holds a password, which runs would record. Put it in the environment")
     return path
 
@@ -59,6 +59,8 @@ class Table(Section):
     """Rows about users, in files."""
 
     path: Location | None = None
+    database: Location | None = None
+    query: Name | None = None
     user: Name
     time: Name | None = None
     state: Name | None = None
@@ -97,6 +99,12 @@ class Table(Section):
     def label(self) -> str | None:
         """The column that says what happened, if there is one."""
         return self.state or self.event
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if bool(self.database) != bool(self.query) or (self.path and self.query):
+            raise ValueError("needs either a path, or a database and a query")
+        return self
 
     @field_validator("timezone")
     @classmethod
@@ -248,6 +256,8 @@ class ForecastOptions(Section):
 class Output(Section):
     path: Location | None = None
     keep: Annotated[int, Field(ge=2)] = 30
+    database: Location | None = None
+    table_prefix: Annotated[str, Field(max_length=30)] = "sojourn_"
 
 
 class Gates(Section):
@@ -257,6 +267,9 @@ class Gates(Section):
 
 
 class Engine(Section):
+    scheduler: Location | None = None
+    beam: tuple[str, ...] = ()
+    shards: Annotated[int, Field(ge=1, le=MAX_BUCKETS)] | None = None
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     buckets: Annotated[int, Field(ge=1, le=MAX_BUCKETS)] | None = None
 
@@ -308,7 +321,7 @@ class Job(Section):
             if own.keys() & {"path", "state", "event", "end"}:
                 table |= {"state": None, "event": None, "end": None}
             if "path" in own:
-                table["where"] = {}
+                table |= {"where": {}, "database": None, "query": None}
             source = NetworkInput(**table | own | {"follow_up": "as_of"})
             changes = {"input": source, "states": MainStates(name=name, **rules)}
             parts[name] = self.model_copy(update=changes | {"variables": {}, "users": None})

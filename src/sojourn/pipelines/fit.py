@@ -10,6 +10,7 @@ from sojourn.core.config import SEQUENTIAL, Job
 from sojourn.core.errors import ConfigError
 from sojourn.evaluation.choosing import SAMPLE, fit_job, possible_moves
 from sojourn.inference.families import Training
+from sojourn.inference.passes import on_cluster
 from sojourn.models.fitted import Fitted
 from sojourn.pipelines import ledger
 from sojourn.storage import files
@@ -26,7 +27,8 @@ def fit(run: Run, saved: str | None = None) -> Run:
     elif recent := _recent_model(run):
         fitted, notes = recent, [f"Kept the model fitted as of {recent.as_of}, by refit_every."]
     else:
-        fitted = replace(_fit(run), as_of=run.manifest.as_of)
+        with on_cluster(run.job.engine.scheduler):
+            fitted = replace(_fit(run), as_of=run.manifest.as_of)
         notes = [*fitted.notes, *fitted.model.notes]
     write_model(files.join(run.work, "model.json"), fitted, run.job)
     return ledger.save(ledger.record(ledger.rewind(run, "fit"), "fit", began, notes))

@@ -1,6 +1,7 @@
 """The third stage: from a model to a complete run folder, which readers do not yet see."""
 
 import time
+from functools import partial
 from typing import Any
 
 from sojourn.core import progress
@@ -22,10 +23,10 @@ def forecast(run: Run) -> Run:
     folder = files.join(run.output, name)
     with ledger.removed_on_failure(folder):
         progress.begin("Forecasting", summary.users)
-        run_pipeline(
-            [summary],
-            Forecast(run.job, _scorer(fitted.model, run.job), folder, shocks=fitted.shocks),
+        stage = partial(
+            Forecast, run.job, _scorer(fitted.model, run.job), folder, shocks=fitted.shocks
         )
+        run_pipeline([summary], lambda shards: stage(shards=shards), run.job.engine)
         for table in run.tables:
             files.copy_folder(files.join(run.work, "tables", table), files.join(folder, table))
         write_model(files.join(folder, "model.json"), fitted, run.job)

@@ -25,6 +25,11 @@ def refusals(run: Run, latest: Run | None) -> Iterator[str]:
     before = {"input": latest.manifest.rows, **latest.manifest.other_rows} if latest else {}
     for table, rows in {"input": run.manifest.rows, **run.manifest.other_rows}.items():
         yield from _rejects(run.job, table, rows, before.get(table))
+    yield from feed_refusals(run)
+
+
+def feed_refusals(run: Run) -> Iterator[str]:
+    """Those that more data could lift. They need only the summary."""
     window, job = run.summary.window, run.job
     if job.input.follow_up == "as_of":
         days = read_catalogs(run.work)["input"].survey.days

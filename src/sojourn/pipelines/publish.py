@@ -9,6 +9,7 @@ from sojourn.pipelines.gates import refusals
 from sojourn.pipelines.grading import keep_for_grading
 from sojourn.storage import files
 from sojourn.storage.locking import check_lock
+from sojourn.storage.postgres import write_tables
 from sojourn.storage.runs import Run, read_latest, write_latest, write_manifest
 
 
@@ -25,6 +26,8 @@ def publish(run: Run) -> Run:
         )
     run = ledger.record(run, "publish", began, notes)
     check_lock(run.output)
+    if not backfill and (database := run.job.output.database):
+        write_tables(database, run.job.output.table_prefix, run.folder, run.tables)
     write_manifest(files.join(run.folder, "manifest.json"), run.manifest)
     if not backfill:
         files.flush_folder(run.folder)

@@ -1,11 +1,13 @@
 """The first stage: from the input to histories and statistics."""
 
+import sys
 import tempfile
 import time
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from sojourn.core import progress
-from sojourn.core.config import Job, Table
+from sojourn.core.config import Engine, Job, Table
 from sojourn.core.errors import ConfigError
 from sojourn.core.time import Clock, When
 from sojourn.core.version import VERSION
@@ -16,8 +18,11 @@ from sojourn.storage.catalog import Catalog, bucket_count, events_in, read_catal
 from sojourn.storage.inputs import Plan, Split
 from sojourn.storage.inputs.changes import plan_changes
 from sojourn.storage.memory import store_events
+from sojourn.storage.postgres import store_query
 from sojourn.storage.runs import Manifest, Run, Source, new_folder, read_latest
 from sojourn.storage.summary import Summary, read_summary
+
+_LIBRARIES = "apache_beam", "numba", "numpy", "pyarrow"
 
 
 def summarize(
@@ -32,6 +37,10 @@ def summarize(
         raise ConfigError(f"A table was passed, but the job has no [{unused.pop()}]. Add it.")
     instant = None if as_of is None else Clock.of(job).instant(as_of)
     apart = apart or not job.output.path
+    if apart:  # Workers cannot reach a temporary folder.
+        job = job.model_copy(
+            update={"engine": Engine(threads=job.engine.threads, buckets=job.engine.buckets)}
+        )
     scratch = tempfile.TemporaryDirectory(prefix="sojourn-") if apart else None
     output, work = scratch.name if scratch else str(job.output.path), new_folder("work")
     folder = files.join(output, work)
@@ -45,6 +54,7 @@ def summarize(
         files.remove_folder(files.join(folder, "spill"))
         manifest = Manifest(
             sojourn=VERSION,
+            libraries={it: sys.modules[it].__version__ for it in _LIBRARIES},
             job=job,
             requested_as_of=None if as_of is None else str(as_of),
             as_of=summary.window.clock.text(summary.window.as_of),
@@ -52,7 +62,7 @@ def summarize(
                 Source(path=it.path, size=it.size, modified_ns=it.modified_ns)
                 for catalog in catalogs.values()
                 for it in catalog.sources
-                if not in_memory
+                if not it.path.startswith(files.join(folder, "spill").partition("?")[0])
             ],
             files_read=len({split.file for split in splits}),
             rows=summary.rows["input"],
@@ -72,10 +82,12 @@ def _tables(job: Job, in_memory: Mapping[str, object], folder: str) -> dict[str,
     for name, (table, _) in job.tables.items():
         # A variable with no path of its own reads the log, wherever that is.
         source = "input" if name != "users" and table.path == job.input.path else name
-        if source in in_memory:
+        if source in in_memory or table.query:
             location = files.join(folder, "spill", f"{source}.arrow")
-            if source == name:
+            if name in in_memory:
                 store_events(in_memory[name], table, location)
+            elif source == name:
+                store_query(str(table.database), str(table.query), location)
             table = table.model_copy(update={"path": location})
         tables[name] = table
     return tables
@@ -109,11 +121,12 @@ def _run_beam(
 ) -> Summary:
     progress.begin("Reading", sum(split.size for split in splits))
     # Imported late, so that a mistake in the job is reported before Beam has loaded.
-    from sojourn.transforms import Summarize
     from sojourn.transforms.engine import run_pipeline
+    from sojourn.transforms.summarize import NOTHING_NEW, Summarize
 
     when = None if as_of is None else Clock.of(job).text(as_of)
-    run_pipeline(splits or [None], Summarize(job, folder, as_of=when, catalogs=catalogs))
+    stage = partial(Summarize, job, folder, as_of=when, catalogs=catalogs)
+    run_pipeline(splits or [NOTHING_NEW], lambda shards: stage(shards=shards), job.engine)
     return read_summary(folder)
 
 
@@ -139,6 +152,6 @@ def _time_notes(run: Run, summary: Summary, requested: float | None) -> list[str
         notes.append(f"The period from {manifest.as_of} is unfinished, so it is not counted.")
     latest = read_latest(run.output)
     seen = latest and (latest.manifest.sources, latest.manifest.as_of)
-    if manifest.sources and seen == (manifest.sources, manifest.as_of):
+    if not manifest.files_read and seen == (manifest.sources, manifest.as_of):
         notes.append("Nothing is new in the input since the published run.")
     return notes

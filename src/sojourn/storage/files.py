@@ -6,14 +6,16 @@ import posixpath
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
 from pydantic import BaseModel, ValidationError
 
-from sojourn.core.errors import DataError
+from sojourn.core.errors import ConfigError, DataError
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -23,8 +25,20 @@ _LOCAL = fs.LocalFileSystem()
 def resolve(location: str) -> tuple[fs.FileSystem, str]:
     """The file system of a path or URI, and the path within it."""
     if "://" in location:
-        return fs.FileSystem.from_uri(location)
+        scheme, bucket, path, options, _ = urlsplit(location)
+        if scheme == "file":
+            return _LOCAL, unquote(path)
+        return _remote(scheme, bucket, options), unquote(bucket + path).rstrip("/")
     return _LOCAL, os.path.abspath(location)  # noqa: PTH100
+
+
+@cache
+def _remote(scheme: str, bucket: str, options: str) -> fs.FileSystem:
+    """Kept, since each new one opens its own connections and looks for credentials again."""
+    try:
+        return fs.FileSystem.from_uri(f"{scheme}://{bucket}?{options}")[0]
+    except ValueError as error:
+        raise ConfigError(f"Cannot use {scheme}://{bucket}: {error}. Correct the URI.") from None
 
 
 def join(location: str, *names: str) -> str:
@@ -66,7 +80,8 @@ def open_file(location: str) -> pa.NativeFile:
 
 def create_file(location: str) -> pa.NativeFile:
     system, path = resolve(location)
-    system.create_dir(posixpath.dirname(path))
+    if system is _LOCAL:  # Object stores have no folders.
+        system.create_dir(posixpath.dirname(path))
     return system.open_output_stream(path, compression=None)
 
 
@@ -129,7 +144,7 @@ def read_json(location: str) -> Any:
     try:
         with open_file(location) as file:
             return json.loads(file.read())
-    except (OSError, ValueError) as error:
+    except (FileNotFoundError, IsADirectoryError, ValueError) as error:
         raise DataError(f"Cannot read {location} as JSON: {error}") from None
 
 

@@ -43,6 +43,7 @@ class StageRecord(BaseModel, frozen=True):
 class Manifest(BaseModel, frozen=True):
     version: Literal[1] = 1
     sojourn: str
+    libraries: dict[str, str]
     job: Job
     requested_as_of: str | None
     as_of: str
@@ -161,7 +162,9 @@ def progress_file(output: str, requested_as_of: str | None) -> str:
 
 
 def write_manifest(location: str, manifest: Manifest) -> None:
-    files.write_text(location, manifest.model_dump_json(indent=2) + "\n")
+    # A runner's options may hold its credentials.
+    text = manifest.model_dump_json(indent=2, exclude={"job": {"engine": {"beam"}}})
+    files.write_text(location, text + "\n")
 
 
 def read_run(output: str, location: str) -> Run | None:

@@ -46,11 +46,12 @@ def read_table(folder: str, name: str) -> pa.Table:
 
 
 def scan_table(folder: str, name: str) -> Iterator[pa.Table]:
-    """The same, a piece at a time."""
+    """The same, a piece at a time. The first is empty, and so gives the columns of any table."""
     for part in files.list_folder(files.join(folder, name)):
         with files.open_file(files.join(folder, name, part)) as file:
-            for batch in pq.ParquetFile(file).iter_batches(_SCAN_ROWS, use_threads=False):
-                yield pa.table(batch)
+            parquet = pq.ParquetFile(file)
+            yield parquet.schema_arrow.empty_table()
+            yield from map(pa.table, parquet.iter_batches(_SCAN_ROWS, use_threads=False))
 
 
 def text_column(codes: Ints, names: Sequence[str] | pa.Array) -> pa.Array:

@@ -18,18 +18,46 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.worker.statesampler import StateSampler
 
-from sojourn.core.errors import SojournError
+from sojourn.core.config import Engine
+from sojourn.core.errors import ConfigError, SojournError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Pairs = Iterable[tuple[int, Any]]
 Step = Callable[[list[Any]], Pairs]
 
+_SHARDS = 16
 _EXPECTED = (SojournError, OSError)
 
 
-def run_pipeline(elements: Sequence[Any], transform: beam.PTransform) -> None:
-    """Apply a transform in this process. It opens no port, unlike Beam's default runner."""
+def run_pipeline(
+    elements: Sequence[Any], transform: Callable[[int], beam.PTransform], engine: Engine
+) -> None:
+    """Apply `transform(shards)` here, on a Dask cluster, or where Beam's options say."""
+    if not engine.scheduler and not engine.beam:
+        return _run_here(elements, transform(engine.shards or 1))
+    shards, options, runner = engine.shards or _SHARDS, list(engine.beam), None
+    if engine.scheduler:
+        from apache_beam.runners.dask.dask_runner import DaskRunner
+
+        # Without partitions, that runner does everything in one task.
+        options += [f"--dask_client_address={engine.scheduler}", f"--dask_npartitions={shards}"]
+        runner = DaskRunner()
+    elif not any(option.startswith("--runner") for option in options):
+        raise ConfigError("[engine].beam names no --runner. Add one, or set [engine].scheduler.")
+    pipeline = beam.Pipeline(runner, PipelineOptions(options, pipeline_type_check=False))
+    _ = pipeline | beam.Create([*elements, *[None] * (shards - len(elements))]) | transform(shards)
+    result = pipeline.run()
+    try:
+        result.wait_until_finish()
+    finally:
+        if engine.scheduler:
+            result.client.close()
+    return None
+
+
+def _run_here(elements: Sequence[Any], transform: beam.PTransform) -> None:
+    """It opens no port, unlike Beam's default runner."""
     log = logging.getLogger("apache_beam.runners.common")
     log.addFilter(_is_a_fault)
     # Each bundle ends by waiting for Beam's profiler to wake, which by default takes up to 200 ms.
@@ -79,8 +107,8 @@ class Rounds(beam.PTransform):
     """Apply steps in turn, with a shuffle between them.
 
     A step takes a list of elements and yields (shard, element) pairs; the elements of one shard are
-    the next step's list. The first step gets one element at a time, and the last one's are the
-    output. With one shard, one shuffle brings everything together, and none is needed after it.
+    the next step's list. The first step gets one element at a time, None aside, and the last one's
+    are the output. With one shard, no shuffle is needed after the first.
     """
 
     def __init__(self, steps: Sequence[Step], shards: int) -> None:
@@ -90,7 +118,7 @@ class Rounds(beam.PTransform):
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         first, *rest = self.steps
         rounds = [rest] if self.shards == 1 else [[step] for step in rest]
-        elements |= "Round 0" >> beam.FlatMap(lambda element: first([element]))
+        elements |= "Round 0" >> beam.FlatMap(lambda it: () if it is None else first([it]))
         for number, steps in enumerate(rounds, 1):
             elements |= f"Shuffle {number}" >> beam.GroupByKey()
             elements |= f"Round {number}" >> beam.FlatMap(_apply, steps, number == len(rounds))

@@ -24,6 +24,9 @@ from sojourn.transforms.spill import (
     spill_splits,
 )
 
+NOTHING_NEW = False
+"""The element that starts a night with no file to read."""
+
 
 class Summarize(beam.PTransform):
     """Sessionize events into each user's history and statistics, and yield one `Summary`.
@@ -80,7 +83,7 @@ class ReadStatistics(beam.PTransform):
 
 
 def _deal_splits(job: Job, folder: str, shards: int, elements: list[Any]) -> Pairs:
-    if (splits := elements)[0] is None:
+    if (splits := elements)[0] is NOTHING_NEW:
         return [(0, None)]
     if not isinstance(elements[0], Split):
         location = files.join(folder, "spill", f"table-{uuid.uuid4().hex}.arrow")

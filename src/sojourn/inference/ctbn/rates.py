@@ -65,7 +65,7 @@ class Learner:
             partial(complete, network, *chunk, seed, current and current[at], rates and rates[at])  # type: ignore[arg-type]
             for at, chunk in enumerate(self.chunks)
         ]
-        return [paths for paths, _ in side_by_side(work, self.threads)]
+        return [paths for paths, _ in side_by_side(work, self.threads, remote=True)]
 
     def fit(self, network: Network, seed: int, tolerance: float = _TOLERANCE) -> Estimate:
         if network.joint_size <= EXACT_STATES:
@@ -93,7 +93,9 @@ class Learner:
             rates[moves] = np.exp(logs)
             here = network.with_rates(rates)
             parts = side_by_side(
-                [partial(expectations, here, it.evidence) for it in self.chunks], self.threads
+                [partial(expectations, here, it.evidence) for it in self.chunks],
+                self.threads,
+                remote=True,
             )
             scores = np.concatenate([part[0] for part in parts])
             statistics = np.sum([part[1][0] for part in parts], axis=0)
