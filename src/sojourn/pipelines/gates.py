@@ -10,7 +10,7 @@ from sojourn.core.config import Job
 from sojourn.core.time import DAY, Clock
 from sojourn.core.window import Window
 from sojourn.storage import files
-from sojourn.storage.catalog import read_catalogs
+from sojourn.storage.catalog import read_catalogs, survey_log
 from sojourn.storage.runs import Run
 from sojourn.storage.summary import Rows
 
@@ -32,7 +32,7 @@ def feed_refusals(run: Run) -> Iterator[str]:
     """Those that more data could lift. They need only the summary."""
     window, job = run.summary.window, run.job
     if job.input.follow_up == "as_of":
-        days = read_catalogs(run.work)["input"].survey.days
+        days = survey_log(read_catalogs(run.work)).days
         days = days[(days[:, 1] >= window.first) & (days[:, 1] < window.as_of)]
         if job.gates.stale and window.clock.timezone:
             yield from _stale(job, window, days)

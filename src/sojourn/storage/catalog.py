@@ -1,6 +1,7 @@
 """What the history of one table holds: the files that were read, and the layers that keep them."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal
 
@@ -76,6 +77,12 @@ class Catalog(_Record):
         """Each feature's Arrow type: text, if it is in any file."""
         texts = {name for source in self.sources for name in source.text_features}
         return {name: "string" if name in texts else "double" for name in self.features}
+
+
+def survey_log(catalogs: Mapping[str, Catalog]) -> Survey:
+    """Of all the tables that hold events."""
+    surveys = [it.survey for name, it in catalogs.items() if name != "users"]
+    return Survey.merge(surveys, catalogs["input"].calendar)
 
 
 def events_in(source: Source) -> int:

@@ -13,7 +13,7 @@ from sojourn.core.config import Job
 from sojourn.core.time import When
 from sojourn.core.window import Window
 from sojourn.storage import files
-from sojourn.storage.catalog import Catalog
+from sojourn.storage.catalog import Catalog, survey_log
 from sojourn.storage.summary import Rows, Summary, Users, write_summary, write_users
 from sojourn.storage.tables import write_table
 from sojourn.transforms.derive import Derived
@@ -71,7 +71,7 @@ class Reduction:
                 refuse_empty(name, tables[name].readings)
             check_labels(len(tables[name].catalog.labels), table)
         catalogs = {name: table.catalog for name, table in tables.items()}
-        recipe = Recipe.of(job, catalogs, Window.of(job, catalogs["input"].survey, as_of))
+        recipe = Recipe.of(job, catalogs, Window.of(job, survey_log(catalogs), as_of))
         progress.begin("Sessionizing", buckets)
         return cls(folder, buckets, recipe, tables)
 
