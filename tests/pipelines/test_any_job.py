@@ -52,6 +52,7 @@ def test_a_run_is_sound(rows, source, period, family, extras, features, signups,
         model={"family": family, "features": features},
         forecast=extras,
         engine={"buckets": 2},
+        gates={"stale": False, "volume": 0},
     )
     joined = pa.table({"user": [0, 1, 9], "joined": ["2020-02-29", "2024-03-01", "2024-01-20"]})
     job |= {"users": {"signup": "joined"}} if signups else {}

@@ -15,7 +15,7 @@ STATES = "active", "inactive"
 def run(period="week", horizon=4, model=None, **forecast):
     sections = {
         "input": {"user": "user_id"},
-        "model": model or {},
+        "model": model or {"family": "mixture"},
         "forecast": forecast,
     }
     return sojourn.run(make_job(period, horizon, **sections), LOG)
@@ -66,7 +66,8 @@ def test_a_tighter_tolerance_brings_seeds_closer():
 
     def forecast(seed, tolerance):
         source = {"state": "label", "time_format": "number"}
-        job = make_job(1, 9, input=source, model={"seed": seed}, forecast={"tolerance": tolerance})
+        model = {"family": "mixture", "seed": seed}
+        job = make_job(1, 9, input=source, model=model, forecast={"tolerance": tolerance})
         return sojourn.run(job, log).table("users")["p_a"].to_numpy()
 
     tight, loose = (np.std(forecast(0, it) - forecast(1, it)) / np.sqrt(2) for it in (5e-4, 0.1))
