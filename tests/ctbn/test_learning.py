@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow.compute as pc
 import pytest
 from scipy.linalg import expm
-from sojourn.models.ctbn.simulation import simulate
 
 import sojourn
 from sojourn.core.config import ModelOptions
@@ -18,6 +17,7 @@ from sojourn.inference.ctbn.learning import fit_network
 from sojourn.kernels.personal_rates import draw_rates
 from sojourn.models.ctbn.declared import Declared
 from sojourn.models.ctbn.format import load_network
+from sojourn.models.ctbn.simulation import simulate
 
 import nafld
 from support import ROOT, example_job, shared

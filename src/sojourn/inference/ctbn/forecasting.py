@@ -133,7 +133,8 @@ def _chances(
 
 
 def _last_states(paths: Observations, variables: int) -> Ints:
+    """A user whose evidence is impossible has no rows, and gets state 0."""
     user = np.repeat(np.arange(len(paths.end)), np.diff(paths.offsets))
-    last = np.zeros(len(paths.end) * variables, np.int64)
+    last = np.full(len(paths.end) * variables, -1)
     np.maximum.at(last, user * variables + paths.variable, np.arange(len(user)))
-    return paths.state[last].reshape(-1, variables)
+    return np.append(paths.state, 0)[last].reshape(-1, variables)

@@ -1,0 +1,202 @@
+"""Answering a query with Gibbs chains that run side by side until they agree."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from sojourn.core.arrays import Floats, Ints
+from sojourn.core.errors import ConfigError
+from sojourn.core.observations import Observations, join_observations
+from sojourn.inference.ctbn.diagnostics import MAX_R_HAT, MIN_ESS, Batches, Estimates, estimate
+from sojourn.inference.ctbn.gibbs import FIRST_JUMPS, posterior_of
+from sojourn.inference.ctbn.gibbs_blocks import blank_paths, make_room
+from sojourn.inference.ctbn.starts import find_starts
+from sojourn.inference.passes import side_by_side
+from sojourn.kernels.gibbs import Posterior, run_batches
+from sojourn.models.ctbn.query import Query
+
+Sampler = Literal["gibbs", "uniformization", "inversion"]
+
+WARMUP = 1000
+MAX_SWEEPS = 2**22
+MAX_WORK = 6e10
+"""Multiplications by one chain: a minute or so. A limit on time would not be reproducible."""
+_BATCHES = 64
+_PILOT = 128
+
+
+class Sampled(NamedTuple):
+    marginals: list[Floats]
+    """For each variable, (times, states)."""
+    statistics: Floats
+    """(cells,) expected."""
+    diagnostics: dict[str, Any]
+    paths: Observations
+
+
+@dataclass
+class _Chain:
+    posterior: Posterior
+    times: Floats
+    current: Observations
+    random: np.uint64
+    jumps: int = FIRST_JUMPS
+    work: float = 0.0
+
+    def run(self, sweeps: Ints, invert: bool) -> tuple[Floats, Floats]:
+        structure = self.posterior.structure
+        quantities = structure.start[-1] + len(self.times) * structure.size.sum()
+        while True:
+            path, room = make_room(self.posterior.blocks, self.jumps)
+            path.random[0] = self.random
+            out = blank_paths(self.current.end, self.jumps * len(structure.size))
+            sums, squares = np.zeros((len(sweeps), quantities)), np.zeros(quantities)
+            if run_batches(
+                self.posterior, self.times, sweeps, invert, self.current, path, room, out, sums,
+                squares,
+            ):  # fmt: skip
+                self.current, self.random = out.select(slice(1)), path.random[0]
+                self.work += room.work[0]
+                return sums, squares
+            self.jumps *= 2
+
+
+class Chains:
+    """Chains at dispersed starts. Each has its own random stream, so threads change nothing."""
+
+    def __init__(self, query: Query, count: int, seed: int, threads: int | None = None) -> None:
+        key = np.random.SeedSequence(seed % 2**64).generate_state(2 * count, np.uint64)
+        posterior, times = posterior_of(query.network, query.evidence), query.times.astype(float)
+        starts = zip(find_starts(query, key[::2].astype(np.uint64), seed), key[1::2], strict=True)
+        self._chains = [_Chain(posterior, times, start, random) for start, random in starts]
+        self._threads = threads
+
+    @property
+    def work(self) -> float:
+        return max(chain.work for chain in self._chains)
+
+    @property
+    def paths(self) -> Observations:
+        return join_observations([chain.current for chain in self._chains])
+
+    def run(self, sampler: Sampler, sweeps: int, batches: int = 1) -> Batches:
+        """Advance each by one or more sweeps. Quantities are the cells, then the marginals."""
+        batches = min(batches, sweeps)
+        lengths = np.diff(np.arange(batches + 1) * sweeps // batches)
+        tasks = [partial(chain.run, lengths, sampler == "inversion") for chain in self._chains]
+        sums, squares = zip(*side_by_side(tasks, self._threads), strict=True)
+        return Batches(lengths, np.stack(sums), np.sum(squares, axis=0))
+
+
+def infer_by_gibbs(
+    query: Query,
+    *,
+    sampler: Sampler = "gibbs",
+    chains: int = 4,
+    sweeps: int | None = None,
+    seed: int = 0,
+    tolerance: float = 0.005,
+    threads: int | None = None,
+    paths: int = 0,
+) -> Sampled:
+    """Keep `sweeps` per chain after warm-up, or as many as it takes to converge, up to a cap.
+
+    `tolerance` bounds the standard error of each marginal, and applies only without `sweeps`.
+    """
+    if sampler not in ("gibbs", "uniformization", "inversion"):
+        raise ConfigError(f"No sampler is {sampler!r}. Use gibbs, uniformization or inversion.")
+    if chains < 1 or (sweeps is not None and sweeps < 1) or paths < 0 or not tolerance > 0:
+        raise ConfigError("Chains, sweeps and tolerance must be above 0, and paths 0 or more.")
+    group, warmup = Chains(query, chains, seed, threads), max(WARMUP, (sweeps or 0) // 10)
+    piloted = 0
+    if sampler == "gibbs":
+        sampler, piloted = _faster(group), 2 * _PILOT
+    group.run(sampler, warmup - piloted)
+
+    cells = len(query.network.rates)
+    batches = group.run(sampler, sweeps or 16 * _BATCHES, _BATCHES)
+    while True:
+        found, kept = estimate(batches), int(batches.sweeps.sum())
+        converged = found.r_hat.max() <= MAX_R_HAT and found.ess.min() >= MIN_ESS
+        converged &= bool(sweeps) or found.error[cells:].max(initial=0) <= tolerance
+        if sweeps or converged or kept >= MAX_SWEEPS or group.work >= MAX_WORK:
+            break
+        if len(batches.sweeps) == 2 * _BATCHES:
+            batches = batches.paired()
+        more = _BATCHES // 4
+        batches = batches.followed_by(group.run(sampler, more * int(batches.sweeps[0]), more))
+
+    diagnostics = {
+        "converged": bool(converged),
+        "sampler": sampler,
+        "chains": chains,
+        "sweeps": kept,
+        "warmup": warmup,
+        "capped": not (sweeps or converged),
+        "tolerance": None if sweeps else tolerance,
+        **_worst(query, found),
+    }
+    # Paths are as far apart as the slowest quantity needs to forget.
+    gap = int(np.ceil(min(chains * kept / found.ess.min(), kept)))
+    drawn = [group.paths]
+    while len(drawn) * chains < paths:
+        group.run(sampler, gap)
+        drawn.append(group.paths)
+    marginals, some = split_marginals(query, found.mean), join_observations(drawn)
+    return Sampled(marginals, found.mean[:cells], diagnostics, some.select(slice(paths)))
+
+
+def split_marginals(query: Query, quantities: Floats) -> list[Floats]:
+    """From (..., quantities) to each variable's (..., times, states)."""
+    size, times = query.network.structure.size, len(query.times)
+    parts = np.split(quantities[..., len(query.network.rates) :], times * np.cumsum(size)[:-1], -1)
+    return [it.reshape(*it.shape[:-1], times, own) for it, own in zip(parts, size, strict=True)]
+
+
+def _faster(group: Chains) -> Sampler:
+    """The sampler that gives more effective samples for its work, in a short trial of each."""
+
+    def speed(sampler: Sampler) -> float:
+        before = group.work
+        ess = estimate(group.run(sampler, _PILOT, _BATCHES)).ess.min()
+        return ess / max(group.work - before, 1)
+
+    return "inversion" if speed("inversion") > speed("uniformization") else "uniformization"
+
+
+def _worst(query: Query, found: Estimates) -> dict[str, Any]:
+    cells = len(query.network.rates)
+    errors = found.error[cells:]
+    return {
+        "r_hat": float(found.r_hat.max()),
+        "ess": float(found.ess.min()),
+        "monte_carlo_error": float(errors.max(initial=0)),
+        "worst": {
+            "r_hat": _describe(query, int(found.r_hat.argmax())),
+            "ess": _describe(query, int(found.ess.argmin())),
+            "monte_carlo_error": (
+                _describe(query, cells + int(errors.argmax())) if len(errors) else None
+            ),
+        },
+    }
+
+
+def _describe(query: Query, quantity: int) -> str:
+    network, (size, start, _) = query.network, query.network.structure
+    marginal = quantity >= start[-1]
+    if marginal:
+        start = start[-1] + len(query.times) * (np.cumsum(size) - size)
+    index = int(np.searchsorted(start, quantity, side="right")) - 1
+    name, states = network.variables[index].name, network.variables[index].states
+    row, state = divmod(quantity - int(start[index]), len(states))
+    if marginal:
+        return f"the chance that {name} is {states[state]!r} at time {query.times[row]:g}"
+    configuration, source = divmod(row, len(states))
+    parents = [network.variables[it].name for it in network.variables[index].parents]
+    pairs = zip(parents, list(network.given(index))[configuration], strict=True)
+    given = "".join(f", while {parent} is {its!r}" for parent, its in pairs)
+    if source == state:
+        return f"the time that {name} spends in {states[state]!r}{given}"
+    return f"the jumps of {name} from {states[source]!r} to {states[state]!r}{given}"
