@@ -48,7 +48,8 @@ def tally_paths(structure: Structure, paths: Observations, out: Floats) -> None:
     states, cell, since = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count)
     for user in range(len(paths.end)):
         own = out[min(user, len(out) - 1)]
-        states[:], cell[:] = -1, -1
+        states.fill(-1)
+        cell.fill(-1)
         for row in range(paths.offsets[user], paths.offsets[user + 1]):
             moved, now = paths.variable[row], paths.time[row]
             if paths.kind[row] == JUMP and cell[moved] >= 0:
@@ -56,10 +57,16 @@ def tally_paths(structure: Structure, paths: Observations, out: Floats) -> None:
             for variable in range(count):
                 if cell[variable] >= 0 and (variable == moved or structure.stride[variable, moved]):
                     own[cell[variable] + states[variable]] += now - since[variable]
+            change = paths.state[row] - states[moved]
             states[moved] = -1 if paths.kind[row] == POINT else paths.state[row]
             for variable in range(count):
-                if variable == moved or structure.stride[variable, moved]:
-                    cell[variable], since[variable] = row_cell(structure, states, variable), now
+                size = structure.size[variable]
+                if step := structure.stride[variable, moved] * size + (variable == moved):
+                    since[variable] = now
+                    if cell[variable] >= 0 and states[moved] >= 0:
+                        cell[variable] += step * size * change
+                    else:
+                        cell[variable] = row_cell(structure, states, variable)
         for variable in range(count):
             if cell[variable] >= 0:
                 own[cell[variable] + states[variable]] += paths.end[user] - since[variable]
