@@ -10,7 +10,7 @@ import numpy as np
 import reference
 from mixtures_data import CYCLIC, EBMT, FULL, customers, distinct_users, keys
 
-from sojourn.core.config import ModelOptions
+from sojourn.core.sections import ModelOptions
 from sojourn.inference import fit
 from sojourn.models.posterior import Posterior
 

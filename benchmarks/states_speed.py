@@ -4,8 +4,8 @@ import time
 
 import numpy as np
 
-from sojourn.core.config import ModelOptions
 from sojourn.core.graph import Graph
+from sojourn.core.sections import ModelOptions
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.core.time import Clock

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sojourn.core.config import load_job
+from sojourn.core.job_file import load_job
 from sojourn.pipelines.ledger import resume
 
 from logs import AS_OF, event_log

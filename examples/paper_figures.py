@@ -21,8 +21,8 @@ from pyarrow import csv
 
 import sojourn
 from sojourn import inference
-from sojourn.core.config import ModelOptions
 from sojourn.core.graph import Graph
+from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.evaluation.held_out import cross_validate
 

@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from sojourn.core.config import ModelOptions
 from sojourn.core.graph import Graph
+from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.inference import fit
 

@@ -5,7 +5,8 @@ import tomllib
 
 import pytest
 
-from sojourn.core.config import Job, load_job, section_type
+from sojourn.core.config import Job
+from sojourn.core.job_file import load_job, section_type
 
 from support import ROOT
 

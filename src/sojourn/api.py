@@ -15,7 +15,8 @@ from sojourn.core.errors import ConfigError, GateError
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from sojourn.core.config import Job, JobLike
+    from sojourn.core.config import Job
+    from sojourn.core.job_file import JobLike
     from sojourn.core.time import When
     from sojourn.pipelines.backtest import Backtest
     from sojourn.storage.runs import Run
@@ -103,7 +104,7 @@ def evaluate(
 
     With `model`, that saved model is scored on all the users instead.
     """
-    from sojourn.core.config import load_job
+    from sojourn.core.job_file import load_job
     from sojourn.pipelines.evaluate import evaluate
 
     saved = None if model is None else fspath(model)
@@ -123,7 +124,7 @@ def backtest(
 
     `cutoffs` gives the dates, or how many to pick: by default those of your forecast, or else four.
     """
-    from sojourn.core.config import load_job
+    from sojourn.core.job_file import load_job
     from sojourn.pipelines.backtest import backtest
 
     own = None if forecast is None else fspath(forecast)
@@ -164,7 +165,7 @@ def _in_memory(events: object, users: object) -> dict[str, object]:
 @contextmanager
 def _holding(job: JobLike) -> Iterator[Job]:
     """The checked job, while no other run writes to its output."""
-    from sojourn.core.config import load_job
+    from sojourn.core.job_file import load_job
     from sojourn.storage.locking import locked
 
     checked = load_job(job)

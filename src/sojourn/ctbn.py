@@ -14,7 +14,7 @@ from sojourn.core.errors import ConfigError
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from sojourn.core.config import JobLike
+    from sojourn.core.job_file import JobLike
     from sojourn.core.time import When
 
     Source = str | PathLike[str] | dict[str, Any]
@@ -91,7 +91,7 @@ def simulate(network: Source, users: int, horizon: float, seed: int = 0) -> pa.T
 
 def learn(job: JobLike, events: object = None, *, as_of: When | None = None) -> dict[str, Any]:
     """The network of a job with several variables, or one seen at visits. Nothing is published."""
-    from sojourn.core.config import load_job
+    from sojourn.core.job_file import load_job
     from sojourn.pipelines.fit import fit
     from sojourn.pipelines.summarize import summarize
 

@@ -11,7 +11,7 @@ import pytest
 from scipy.linalg import expm
 
 import sojourn
-from sojourn.core.config import ModelOptions
+from sojourn.core.sections import ModelOptions
 from sojourn.inference.ctbn import forecasting, rates
 from sojourn.inference.ctbn.learning import fit_network
 from sojourn.kernels.personal_rates import draw_rates

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from sojourn.core import progress
-from sojourn.core.config import ModelOptions
 from sojourn.core.errors import ConfigError, DataError
+from sojourn.core.sections import ModelOptions
 from sojourn.inference import fit, newton, population, survey
 
 from populations import column, fitted, graph_of, moments, one_edge, paper_factor, simulated, users

@@ -10,9 +10,9 @@ import pytest
 from scipy.special import expit, softmax
 
 import sojourn
-from sojourn.core.config import ModelOptions
 from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph
+from sojourn.core.sections import ModelOptions
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.core.time import Clock

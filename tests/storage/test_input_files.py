@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sojourn.core.config import Input
 from sojourn.core.errors import ConfigError, DataError, SojournError
+from sojourn.core.sections import Input
 from sojourn.storage.inputs import plan_input, read_split
 
 from support import shared
@@ -241,7 +241,8 @@ def test_reading_imports_neither_pandas_nor_datasets(tmp_path):
     save(tmp_path / "b.jsonl", lines({"user": 1, "time": 1709251200, "plan": 2}) + "{")
     save(tmp_path / "c", {"user": [1.0], "time": [datetime(2024, 3, 1)], "plan": ["free"]})
     script = (
-        "import sys; from sojourn.core.config import Input; from sojourn.storage.inputs import *\n"
+        "import sys; from sojourn.core.sections import Input\n"
+        "from sojourn.storage.inputs import *\n"
         "source = Input(path=sys.argv[1], user='user', time='time', state='plan', timezone='CET')\n"
         "splits = plan_input(source, ['plan']).splits\n"
         "print(sum(len(chunk.time) for split in splits for chunk in read_split(split)),"

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sojourn.core.config import Input
 from sojourn.core.errors import ConfigError
+from sojourn.core.sections import Input
 from sojourn.storage.inputs import plan_input, read_split
 from sojourn.storage.memory import store_events
 

@@ -8,8 +8,9 @@ from functools import partial, reduce
 import numpy as np
 
 from sojourn.core.arrays import Ints
-from sojourn.core.config import Job, ModelOptions
+from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
+from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.evaluation.choosing import SAMPLE, fit_job, possible_moves
 from sojourn.evaluation.own_forecast import OwnForecast

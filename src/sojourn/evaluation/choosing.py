@@ -7,8 +7,9 @@ import numpy as np
 
 from sojourn.core import progress
 from sojourn.core.arrays import Bools
-from sojourn.core.config import Job, ModelOptions
+from sojourn.core.config import Job
 from sojourn.core.graph import Graph
+from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.evaluation.scores import Trial, by_method, score
 from sojourn.evaluation.trials import Actuals, Contest, outcomes

@@ -9,8 +9,8 @@ import numpy as np
 
 from sojourn import inference
 from sojourn.core.arrays import Ints
-from sojourn.core.config import ModelOptions
 from sojourn.core.graph import Graph
+from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.inference.passes import Partition, fold
 from sojourn.models.forecaster import Forecaster

@@ -13,9 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.arrays import Bools, Floats, Ints
-from sojourn.core.config import AMOUNT, END, Input, Job
+from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.graph import mark_states
+from sojourn.core.sections import AMOUNT, END, Input
 from sojourn.evaluation.scores import Graded, Trial
 from sojourn.storage.inputs import Events, plan_input, read_split
 from sojourn.storage.summary import Summary, Users

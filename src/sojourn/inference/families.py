@@ -8,8 +8,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sojourn.core.arrays import Floats
-from sojourn.core.config import ModelOptions
 from sojourn.core.graph import Graph
+from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.inference.fitting import fit
 from sojourn.inference.passes import Partition

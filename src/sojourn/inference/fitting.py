@@ -6,9 +6,9 @@ from typing import cast, get_args
 
 import numpy as np
 
-from sojourn.core.config import ModelOptions
 from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.graph import Graph
+from sojourn.core.sections import ModelOptions
 from sojourn.inference.notes import describe_boundaries
 from sojourn.inference.passes import Partition, fold
 from sojourn.inference.pooled import fit_pooled

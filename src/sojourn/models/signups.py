@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 
 from sojourn.core.arrays import Floats, Ints
-from sojourn.core.config import PERIODS_PER_YEAR
+from sojourn.core.sections import PERIODS_PER_YEAR
 from sojourn.core.time import Clock
 
 _SMOOTHINGS = np.array(list(product([0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0], [0, 0.05, 0.2]))).T

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from sojourn.core import progress
-from sojourn.core.config import SEQUENTIAL, Job, ModelOptions
+from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
+from sojourn.core.sections import SEQUENTIAL, ModelOptions
 from sojourn.core.time import When
 from sojourn.evaluation.held_out import cross_validate, held_out
 from sojourn.pipelines.fit import read_fitting_model

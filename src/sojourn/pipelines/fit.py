@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from sojourn.core.config import SEQUENTIAL, Job
+from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
+from sojourn.core.sections import SEQUENTIAL
 from sojourn.evaluation.choosing import SAMPLE, fit_job, possible_moves
 from sojourn.inference.families import Training
 from sojourn.inference.passes import on_cluster

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 
 from sojourn.core import progress
-from sojourn.core.config import Engine, Job, Table
+from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
+from sojourn.core.sections import Engine, Table
 from sojourn.core.time import Clock, When
 from sojourn.core.version import VERSION
 from sojourn.pipelines import ledger

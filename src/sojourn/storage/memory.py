@@ -4,8 +4,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from sojourn.core.config import Table
 from sojourn.core.errors import DataError
+from sojourn.core.sections import Table
 from sojourn.storage.batches import write_batches
 
 _BATCH_ROWS = 1_000_000

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from sojourn.core.arrays import Floats, Ints
-from sojourn.core.config import AMOUNT, EVENT_ID
 from sojourn.core.rules import IGNORED
+from sojourn.core.sections import AMOUNT, EVENT_ID
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.kernels.paths import Paths, count_cohorts, count_moves

@@ -18,8 +18,8 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.worker.statesampler import StateSampler
 
-from sojourn.core.config import Engine
 from sojourn.core.errors import ConfigError, SojournError
+from sojourn.core.sections import Engine
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -4,8 +4,8 @@ from functools import partial
 
 import apache_beam as beam
 
-from sojourn.core.config import JobLike, load_job
 from sojourn.core.graph import mark_states
+from sojourn.core.job_file import JobLike, load_job
 from sojourn.models.forecaster import Forecaster
 from sojourn.models.shocks import Shocks
 from sojourn.transforms.engine import Rounds, over_buckets

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.arrays import Floats, Ints
-from sojourn.core.config import END, PAYLOAD
+from sojourn.core.sections import END, PAYLOAD
 from sojourn.kernels.paths import last_known
 from sojourn.storage.history import Histories
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.arrays import Ints
-from sojourn.core.config import Table
+from sojourn.core.sections import Table
 from sojourn.core.survey import Survey
 from sojourn.core.window import Window
 from sojourn.storage import files

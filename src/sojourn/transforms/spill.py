@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from sojourn.core import progress
 from sojourn.core.arrays import Array, Floats, Ints, Keys
-from sojourn.core.config import Table
 from sojourn.core.errors import DataError
 from sojourn.core.limits import MAX_LABELS
+from sojourn.core.sections import Table
 from sojourn.core.survey import Survey
 from sojourn.core.time import DAY, Clock
 from sojourn.kernels.grouping import NUMERIC_IDS, encode_ids, order_by_bucket

@@ -8,7 +8,8 @@ from typing import Any
 
 import apache_beam as beam
 
-from sojourn.core.config import Job, JobLike, load_job
+from sojourn.core.config import Job
+from sojourn.core.job_file import JobLike, load_job
 from sojourn.core.time import Clock, When
 from sojourn.storage import files
 from sojourn.storage.catalog import Catalog, bucket_count

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sojourn.core.arrays import Floats, Ints
-from sojourn.core.config import END
+from sojourn.core.sections import END
 from sojourn.core.time import DAY
 from sojourn.kernels.paths import Machine, Paths, trace_paths
 from sojourn.kernels.spells import resolve_spells, settle_ends

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from sojourn.core.arrays import Floats
-from sojourn.core.config import PERIODS_PER_YEAR, Job
+from sojourn.core.config import Job
+from sojourn.core.sections import PERIODS_PER_YEAR
 from sojourn.core.time import Clock
 from sojourn.models.forecaster import Belief
 from sojourn.storage.summary import Users

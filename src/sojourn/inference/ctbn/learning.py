@@ -8,10 +8,10 @@ import numpy as np
 
 from sojourn.core import progress
 from sojourn.core.arrays import Floats, Keys
-from sojourn.core.config import ModelOptions
 from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph
 from sojourn.core.observations import Observations, join_observations
+from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.inference import fit
 from sojourn.inference.ctbn.completion import complete, is_whole

@@ -3,8 +3,8 @@
 import numpy as np
 
 from sojourn.core.arrays import Floats
-from sojourn.core.config import ModelOptions
 from sojourn.core.graph import Graph
+from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.inference.drift.ascent import ascend
 from sojourn.inference.drift.likelihood import Likelihood

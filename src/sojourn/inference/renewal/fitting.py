@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from sojourn.core.arrays import Ints
-from sojourn.core.config import ModelOptions
 from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.graph import Graph
+from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.inference.passes import side_by_side
 from sojourn.inference.renewal.rows import draw_rows

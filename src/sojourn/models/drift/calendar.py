@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from sojourn.core.arrays import Floats, Ints
-from sojourn.core.config import PERIODS_PER_YEAR
+from sojourn.core.sections import PERIODS_PER_YEAR
 from sojourn.core.time import Clock
 
 # Beyond this, neighbouring periods share a shock, which bounds the size of the fit and the model.

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 
-from sojourn.core.config import Table
 from sojourn.core.errors import ConfigError
+from sojourn.core.sections import Table
 from sojourn.storage.catalog import Catalog, Source
 from sojourn.storage.inputs.plan import Plan, list_input, plan_files
 from sojourn.storage.inputs.times import Convention

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sojourn.core.config import Table
+from sojourn.core.sections import Table
 from sojourn.storage.files import open_file
 from sojourn.storage.inputs.columns import Address, Wanted, addresses, locate, select
 from sojourn.storage.inputs.conventions import SAMPLE_ROWS

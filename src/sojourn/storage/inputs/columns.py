@@ -9,8 +9,8 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sojourn.core.config import AMOUNT, END, Table
 from sojourn.core.errors import ConfigError, DataError
+from sojourn.core.sections import AMOUNT, END, Table
 from sojourn.storage.inputs.buffers import whole
 
 Address = tuple[str, ...]

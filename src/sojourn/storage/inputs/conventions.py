@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from sojourn.core.config import Table
 from sojourn.core.errors import ConfigError
+from sojourn.core.sections import Table
 from sojourn.storage.inputs.buffers import wrap
 from sojourn.storage.inputs.clock import FIRST_YEAR, LAST_YEAR
 from sojourn.storage.inputs.dates import translate

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from sojourn.core.arrays import Bools
-from sojourn.core.config import Table
+from sojourn.core.sections import Table
 from sojourn.storage.inputs.buffers import texts, view, whole, wrap
 from sojourn.storage.inputs.columns import Wanted, fold, locate
 from sojourn.storage.inputs.conventions import SAMPLE_ROWS

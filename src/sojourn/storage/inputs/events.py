@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.arrays import Bools, Floats, Ints
-from sojourn.core.config import AMOUNT, END, EVENT_ID, Table
+from sojourn.core.sections import AMOUNT, END, EVENT_ID, Table
 from sojourn.storage.inputs import payload, values
 from sojourn.storage.inputs.buffers import flags, texts, wrap
 from sojourn.storage.inputs.clock import EARLIEST, LATEST

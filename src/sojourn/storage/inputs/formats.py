@@ -4,8 +4,8 @@ import codecs
 import re
 from collections.abc import Iterable
 
-from sojourn.core.config import Table
 from sojourn.core.errors import DataError
+from sojourn.core.sections import Table
 from sojourn.storage.files import open_file
 from sojourn.storage.inputs.columnar import survey_ipc, survey_parquet
 from sojourn.storage.inputs.columns import Wanted

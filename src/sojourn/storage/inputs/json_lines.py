@@ -18,8 +18,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json as arrow_json
 
-from sojourn.core.config import Table
 from sojourn.core.errors import ConfigError, DataError
+from sojourn.core.sections import Table
 from sojourn.storage.inputs.buffers import texts, wrap
 from sojourn.storage.inputs.columns import Address, Wanted, locate, select
 from sojourn.storage.inputs.conventions import SAMPLE_ROWS

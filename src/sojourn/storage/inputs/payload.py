@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.arrays import Bools, Floats
-from sojourn.core.config import AMOUNT, Cell, Table
+from sojourn.core.sections import AMOUNT, Cell, Table
 from sojourn.storage.inputs.buffers import characters, flags, floats, texts, wrap
 from sojourn.storage.inputs.clock import EARLIEST, LATEST
 from sojourn.storage.inputs.conventions import decide

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from sojourn.core.config import AMOUNT, Table
 from sojourn.core.errors import ConfigError
+from sojourn.core.sections import AMOUNT, Table
 from sojourn.storage.inputs.buffers import texts
 from sojourn.storage.inputs.columns import Wanted, fold, wanted_columns
 from sojourn.storage.inputs.conventions import check_readable, decide

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.arrays import Array, Floats
-from sojourn.core.config import Table
 from sojourn.core.errors import ConfigError, DataError
+from sojourn.core.sections import Table
 from sojourn.storage.inputs import clock, dates
 from sojourn.storage.inputs.buffers import flags, floats, view, wrap
 from sojourn.storage.inputs.values import (
