@@ -61,7 +61,8 @@ def tally_paths(structure: Structure, paths: Observations, out: Floats) -> None:
             states[moved] = -1 if paths.kind[row] == POINT else paths.state[row]
             for variable in range(count):
                 size = structure.size[variable]
-                if step := structure.stride[variable, moved] * size + (variable == moved):
+                step = 1 if variable == moved else structure.stride[variable, moved] * size
+                if step:
                     since[variable] = now
                     if cell[variable] >= 0 and states[moved] >= 0:
                         cell[variable] += step * size * change
