@@ -26,4 +26,6 @@ def dispatch() -> None:
         sys.exit(error.exit_code)
     except OSError as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, _BAD_PATH) else 1)
+        # On a full disk, tempfile says that it found no directory. A retry may cure that.
+        full = "No usable temporary directory" in str(error)
+        sys.exit(2 if isinstance(error, _BAD_PATH) and not full else 1)
