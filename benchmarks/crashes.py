@@ -76,9 +76,11 @@ class Nights:
 
 
 def kill_at_random(nights, kills):
-    """Returns how many runs were cut short."""
+    """Returns how many runs were cut short. One that finishes first does not count."""
     cut = 0
-    for night, share in enumerate(np.random.default_rng(0).random(kills)):
+    for night, share in enumerate(np.random.default_rng(0).random(20 * kills)):
+        if cut == kills:
+            break
         nights.rewrite(night)
         code, _, printed = nights.run(kill_after=share * nights.seconds)
         assert code in (0, -9), printed
@@ -125,9 +127,7 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.small_disk) as folder:
         nights = Nights(folder)
-        print(
-            f"{kill_at_random(nights, options.kills)} of {options.kills} runs killed; nothing lost"
-        )
+        print(f"{kill_at_random(nights, options.kills)} runs killed; nothing lost")
         limit_file_size(nights, [0, 5_000, 40_000])
         if options.small_disk:
             print(f"{fill_disk(nights)} runs met a full disk; nothing lost")
