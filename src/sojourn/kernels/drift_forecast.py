@@ -20,8 +20,8 @@ from sojourn.kernels.drift import (
     move,
     staying,
 )
-from sojourn.kernels.hashing import mix
-from sojourn.kernels.jit import inline_kernel, kernel, vector_kernel
+from sojourn.kernels.hashing import mix, uniform_at
+from sojourn.kernels.jit import kernel, vector_kernel
 
 
 @vector_kernel
@@ -62,12 +62,6 @@ def propagate_levels(
                 out[base + lane, step] = min(total[lane], 1.0)
 
 
-@inline_kernel
-def _uniform(stream: np.uint64, draw: int) -> float:
-    word = mix(stream + np.uint64(draw) * np.uint64(0x9E3779B97F4A7C15))
-    return float(word >> np.uint64(11)) * 2.0**-53
-
-
 @kernel
 def draw_activity(
     tables: Tables, users: Users, hidden: Floats, active: Bools, key: Keys, seed: int, out: Ints
@@ -76,19 +70,19 @@ def draw_activity(
     moves, scale = tables.moves, np.empty((3, 1))
     for user in range(len(out)):
         stream = mix(key[user] ^ mix(np.uint64(seed)))
-        chance, level, now = _uniform(stream, 0), 1, active[user]
+        chance, level, now = uniform_at(stream, 0), 1, active[user]
         while level < len(hidden) and chance >= hidden[level - 1, user]:
             chance -= hidden[level - 1, user]
             level += 1
         for step in range(1, out.shape[1] + 1 if level < len(hidden) else 0):
             gather(tables, users, user, 1, step, scale)
             drift, leaving = scale[DRIFT, 0], scale[LEAVING, 0]
-            chance = _uniform(stream, 2 * step) / staying(moves, level, drift, leaving)
+            chance = uniform_at(stream, 2 * step) / staying(moves, level, drift, leaving)
             chance -= leaving * moves[LEAVE, level]
             if chance < 0:
                 break
             if chance < drift * (moves[DOWN, level] + moves[UP, level]):
                 level += -1 if chance < drift * moves[DOWN, level] else 1
             odds = tables.odds[level] * scale[ACTIVITY, 0] * (tables.momentum if now else 1.0)
-            now = _uniform(stream, 2 * step + 1) * (1 + odds) < odds
+            now = uniform_at(stream, 2 * step + 1) * (1 + odds) < odds
             out[user, step - 1] = now

@@ -6,7 +6,7 @@ import numpy as np
 
 from sojourn.core.arrays import Floats, Ints, Keys
 from sojourn.core.observations import HOLD, JUMP, POINT, Observations
-from sojourn.kernels.hashing import mix
+from sojourn.kernels.hashing import GOLDEN, uniform_at
 from sojourn.kernels.jit import inline_kernel, kernel
 from sojourn.kernels.network import Structure, row_cell
 
@@ -14,8 +14,8 @@ from sojourn.kernels.network import Structure, row_cell
 @inline_kernel
 def uniform(streams: Keys, index: int) -> float:
     """Advance one SplitMix64 stream. The result is strictly between 0 and 1."""
-    streams[index] += np.uint64(0x9E3779B97F4A7C15)
-    return (np.int64(mix(streams[index]) >> np.uint64(12)) + 0.5) * 2.0**-52
+    streams[index] += GOLDEN
+    return uniform_at(streams[index], 0)
 
 
 @inline_kernel

@@ -4,6 +4,9 @@ import numpy as np
 
 from sojourn.kernels.jit import inline_kernel
 
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+"""What a SplitMix64 stream advances by with each draw."""
+
 
 @inline_kernel
 def mix(word: np.uint64) -> np.uint64:
@@ -11,3 +14,10 @@ def mix(word: np.uint64) -> np.uint64:
     word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return word ^ (word >> np.uint64(31))
+
+
+@inline_kernel
+def uniform_at(stream: np.uint64, draw: int) -> float:
+    """That draw of a SplitMix64 stream, strictly between 0 and 1."""
+    word = mix(stream + np.uint64(draw) * GOLDEN)
+    return (np.int64(word >> np.uint64(12)) + 0.5) * 2.0**-52

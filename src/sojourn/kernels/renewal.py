@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.core.arrays import Bools, Floats, Ints, Keys
-from sojourn.kernels.hashing import mix
+from sojourn.kernels.hashing import GOLDEN, mix, uniform_at
 from sojourn.kernels.jit import inline_kernel, kernel, vector_kernel
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # Unsigned indices spare the check for negative ones, which would stop vectorisation.
 _ONE = np.uint64(1)
 
@@ -197,14 +196,14 @@ def simulate_spells(chain: Chain, starts: Starts, keys: Keys, seed: np.uint64, o
     for user in range(len(out)):
         _fill_anniversaries(chain, starts, user, anniversary)
         state, duration, later = starts.state[user], starts.duration[user], 0
-        stream = mix(keys[user] ^ mix(seed + _GOLDEN))
+        stream = mix(keys[user] ^ mix(seed + GOLDEN))
         for step in range(out.shape[1]):
             kind, target = chain.kind[starts.period[user] + step, duration], chain.last[state]
             for stick in range(chain.bounds[state], chain.bounds[state + 1]):
                 odds = _own_odds(chain, starts, user, stick, step, later)
                 odds *= chain.duration[stick, duration] * anniversary[stick, kind]
-                stream += _GOLDEN
-                if (mix(stream) >> np.uint64(11)) * 2.0**-53 * (1 + odds) < odds:
+                stream += GOLDEN
+                if uniform_at(stream, 0) * (1 + odds) < odds:
                     target = chain.target[stick]
                     break
             if target != state:

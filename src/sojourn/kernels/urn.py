@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from sojourn.core.arrays import Floats, Ints, Keys
-from sojourn.kernels.hashing import mix
+from sojourn.kernels.hashing import mix, uniform_at
 from sojourn.kernels.jit import inline_kernel, kernel
 from sojourn.kernels.moves import Moves
 
@@ -51,19 +51,12 @@ def first_steps(moves: Moves, mean: Floats, spread: Floats, start: Floats, out: 
                 _step(moves, mean[user], spread[user], state, seen, first[state], out[user, 2])
 
 
-@inline_kernel
-def _uniform(stream: np.uint64, draw: int) -> float:
-    """Strictly between 0 and 1."""
-    word = mix(stream + np.uint64(draw) * np.uint64(0x9E3779B97F4A7C15))
-    return ((word >> np.uint64(12)) + 0.5) * 2.0**-52
-
-
 @kernel
 def choose(chances: Floats, key: Keys, seed: np.uint64, purpose: int) -> Ints:
     """(users,) a column of `chances` for each, independently for each `purpose`."""
     chosen = np.zeros(len(key), np.int64)
     for user in range(len(key)):
-        luck = _uniform(mix(key[user] ^ mix(seed)), -1 - purpose)
+        luck = uniform_at(mix(key[user] ^ mix(seed)), -1 - purpose)
         for column in range(chances.shape[1]):
             if luck >= 0 and chances[user, column] > 0:
                 chosen[user] = column
@@ -107,7 +100,7 @@ def walk(
                 if edge < 0:
                     continue
                 draw += 1
-                luck, level, width = _uniform(stream, draw), mean[user, edge], spread[user, edge]
+                luck, level, width = uniform_at(stream, draw), mean[user, edge], spread[user, edge]
                 if continuous:
                     # Each edge has a Lomax clock, and the first to ring wins.
                     shape = max(width / (1 + width * counts[edge]), 1e-100)

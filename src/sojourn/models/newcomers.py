@@ -10,6 +10,7 @@ from sojourn.core.arrays import Floats, Ints
 from sojourn.core.config import Job
 from sojourn.core.statistics import Statistics
 from sojourn.kernels.business import add_shifted
+from sojourn.kernels.hashing import GOLDEN
 from sojourn.models.forecaster import Belief, Forecaster
 from sojourn.models.signups import forecast_signups
 
@@ -100,8 +101,6 @@ def _stand_ins(sample: Statistics, opening: int, end: int, steps: int) -> Statis
     moved = replace(
         sample.sequences.shortened(chosen, np.ones_like(chosen)), first=period, born=period
     )
-    key = sample.key[chosen] + np.arange(len(chosen), dtype=np.uint64) * np.uint64(
-        0x9E3779B97F4A7C15
-    )
+    key = sample.key[chosen] + np.arange(len(chosen), dtype=np.uint64) * GOLDEN
     features = {name: values[chosen] for name, values in sample.features.items()}
     return Statistics.of_sequences(moved, sample.counts.shape[1], key, features)
