@@ -32,6 +32,15 @@ class Contrast(NamedTuple):
     step: float
     """What that change adds to the column."""
 
+    def effect(self, ratio: float, error: float) -> dict[str, str | float]:
+        """Its record in model.json."""
+        return {
+            "feature": self.feature,
+            "change": self.change,
+            "ratio": ratio,
+            "ratio_error": error,
+        }
+
 
 class Numeric(BaseModel, frozen=True):
     """Clipped and standardised. A missing value is the mean, and may have a column to say so."""

@@ -64,7 +64,7 @@ class DriftModel:
                 "source": source,
                 "target": target,
                 "features": [
-                    {"feature": it.feature, "change": it.change, "ratio": mean, "ratio_error": sd}
+                    it.effect(mean, sd)
                     for it, mean, sd in zip(
                         contrasts, ratios[row].tolist(), errors[row].tolist(), strict=True
                     )

@@ -109,7 +109,7 @@ class RenewalModel:
                 variance += (steps * stick.errors / (1 + odds)) ** 2
         errors = ratio * np.sqrt(variance)
         return [
-            {"feature": it.feature, "change": it.change, "ratio": value, "ratio_error": error}
+            it.effect(value, error)
             for it, value, error in zip(contrasts, ratio.tolist(), errors.tolist(), strict=True)
             if error
         ]
