@@ -3,10 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import sojourn
 from sojourn.core.errors import DataError
 from sojourn.models.features import MAX_CATEGORIES, Encoding
 
 from populations import users
+from support import make_job
 
 
 def having(values):
@@ -85,3 +87,13 @@ def test_numbers_where_training_had_categories_are_read_as_their_text():
 def test_a_feature_that_users_lack_is_named():
     with pytest.raises(DataError, match="'age'"):
         Encoding.learn(having([1]), ["age"])
+
+
+@pytest.mark.parametrize("family", ["markov", "dirichlet", "mixture", "drift", "renewal"])
+def test_an_id_as_a_feature_has_no_column_and_is_not_saved(family):
+    log = sojourn.simulate(users=300, days=200)
+    log = log.append_column("email", [[f"{it}@example.com" for it in log["user_id"].to_pylist()]])
+    job = make_job(input={"user": "user_id"}, model={"family": family, "features": ["email"]})
+    saved = sojourn.run(job, log).fitted.model.to_dict()
+    assert "@" not in str(saved)
+    assert not [it for edge in saved["effects"] for it in edge["features"]]

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel, Field, FiniteFloat
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
 from sojourn.core.arrays import Array, Floats
 from sojourn.core.errors import DataError
@@ -18,6 +18,8 @@ MAX_CATEGORIES = 20
 
 # An even split then has a deviation of 1, as numbers do, so that one penalty suits both.
 _INDICATOR = 2.0
+# In a range that was learned, this would take a million million users.
+_MOST_DEVIATIONS = 1e6
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _NOT_A_NUMBER = r"(?i)^(|na|n/a|null|none|[+-]?(nan|inf|infinity))$"
 
@@ -53,6 +55,14 @@ class Numeric(BaseModel, frozen=True):
     """Zero if the values do not vary, and then they have no column."""
     missing: _Share
     """The share of users with no value, or zero if that has no column."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        """So that its column is bounded."""
+        spread_out = self.high - self.low <= _MOST_DEVIATIONS * self.deviation
+        if self.deviation and not (self.low <= self.mean <= self.high and spread_out):
+            raise ValueError("its mean and deviation do not fit its range")
+        return self
 
     @classmethod
     def learn(cls, name: str, numbers: Floats) -> Self:

@@ -12,6 +12,9 @@ from sojourn.models.layout import Family, Layout
 from sojourn.models.model import FORMAT_VERSION, Model
 from sojourn.models.saved import parse_saved
 
+_LARGEST = 300
+"""Of a logarithm, so that a product of two ratios is finite."""
+
 
 class _Segment(BaseModel):
     share: Annotated[float, Field(ge=0, le=1)]
@@ -58,7 +61,7 @@ class _Saved(BaseModel):
         coefficients = np.reshape(self.coefficients, self.shape)
         intercepts = coefficients[:, :-1, :, 0]
         intercepts[np.isneginf(intercepts) if self.continuous else np.isinf(intercepts)] = 0
-        if not np.isfinite(coefficients).all():
+        if not (np.abs(coefficients) <= _LARGEST).all():
             raise ValueError("a coefficient is impossible")
         return self
 

@@ -11,8 +11,9 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from sojourn.core.arrays import Floats
+from sojourn.core.limits import MAX_PERIODS
 
-_Variance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Variance = Annotated[float, Field(ge=0, le=1e100)]
 
 _Z80 = 1.2815515655446004
 # Of the level's variance with the horizon: a random walk.
@@ -29,7 +30,7 @@ class Shocks(BaseModel, frozen=True):
     """For each state, the variance of one period's shock."""
     lasting: tuple[_Variance, ...] = ()
     """And that of the level, `reach` periods ahead."""
-    reach: Annotated[int, Field(ge=1)] = 1
+    reach: Annotated[int, Field(ge=1, le=MAX_PERIODS)] = 1
 
     @classmethod
     def untried(cls, states: int, steps: int) -> Self:
@@ -67,7 +68,8 @@ class Shocks(BaseModel, frozen=True):
             return np.maximum(expected - margin, 0), expected + margin
         users = expected.sum(axis=1, keepdims=True)
         growth = (np.arange(1, len(expected) + 1)[:, None] / self.reach) ** _GROWTH
-        odds = np.exp(_Z80 * np.sqrt(self.passing + growth * self.lasting))
+        # Long before the cap, the interval runs from nobody to everybody.
+        odds = np.exp(np.minimum(_Z80 * np.sqrt(self.passing + growth * self.lasting), 100))
         rest, own = users - expected, _Z80 * np.sqrt(variance)
         low, high = (
             users * expected * it / (expected * it + rest + 1e-300) for it in (1 / odds, odds)

@@ -1,5 +1,6 @@
 """report.html: one file that needs no network and names no user."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -138,7 +139,7 @@ def _effects(model: dict[str, Any]) -> list[dict[str, Any]]:
     found = [
         edge
         | effect
-        | {"z": abs(np.log(effect["ratio"])) * effect["ratio"] / effect["ratio_error"]}
+        | {"z": abs(math.log(effect["ratio"])) * effect["ratio"] / effect["ratio_error"]}
         for edge in model["effects"]
         for effect in edge["features"]
         if effect["ratio"] and effect["ratio_error"]

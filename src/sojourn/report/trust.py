@@ -28,7 +28,7 @@ def checks(run: Run, converged: bool, backtest: list[dict[str, Any]]) -> Iterato
 
 
 def _backtest_checks(backtest: list[dict[str, Any]]) -> Iterator[Check]:
-    if not backtest:
+    if not backtest or None in (backtest[0]["total_error"], backtest[0]["log_loss"]):
         yield Check("caution", "This forecast has not been tried on earlier periods of the log.")
         return
     ours, *baselines = backtest

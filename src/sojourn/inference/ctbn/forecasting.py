@@ -6,16 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.core.arrays import Bools, Floats, Ints, Keys
+from sojourn.core.errors import DataError
 from sojourn.core.observations import Observations
 from sojourn.inference.ctbn.completion import EXACT_STATES, complete, is_whole
 from sojourn.kernels.personal_rates import draw_rates
 from sojourn.models.ctbn.exact import final_beliefs, propagate
 from sojourn.models.ctbn.model import NetworkModel
 from sojourn.models.ctbn.network import Network
+from sojourn.models.ctbn.query import MAX_STIFFNESS
 from sojourn.models.ctbn.simulation import simulate, states_at
 
 CHAINS = 4
 _WARM_UP = 3
+_MOST_STEPS = 1e6
+"""Along one user's path, where paths are drawn. Each is drawn dozens of times."""
 
 
 class Outlooks(NamedTuple):
@@ -49,6 +53,13 @@ def forecast_network(
     sums, squares = np.zeros((2, chains, len(key), len(times), len(events[0])))
     impossible = np.zeros(len(key), np.bool_)
     whole = is_whole(seen, len(network.variables))
+    drawn = network.joint_size > EXACT_STATES or not whole.all()
+    span = seen.end.max(initial=0) + times[-1]
+    if network.pace * span > (_MOST_STEPS if drawn else MAX_STIFFNESS):
+        raise DataError(
+            f"The model's rates of {network.fastest} are too fast for a time of {span:g}. "
+            "Merge states that last only moments, shorten the horizon, or fit the model again."
+        )
     for users in filter(len, (np.flatnonzero(whole), np.flatnonzero(~whole))):
         some, hidden = seen.select(users), not whole[users[0]]
         for chain in range(chains):

@@ -4,21 +4,32 @@ import math
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from sojourn.core.errors import DataError
 from sojourn.core.limits import MAX_STATES, MAX_VARIABLES
 from sojourn.models.ctbn.network import Network, Variable
 
 FORMAT_VERSION = 1
+MAX_PARENTS = 30
+LARGEST = 1e100
+"""Of any rate or time, so that their sums, products and squares are finite."""
 
-_Number = Annotated[float, Field(allow_inf_nan=False)]
-NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+def _in_range(number: float) -> float:
+    if abs(number) > LARGEST:
+        raise ValueError(f"Input should be at most {LARGEST:g} in size")
+    return number
+
+
+_Number = Annotated[float, Field(allow_inf_nan=False), AfterValidator(_in_range)]
+NotNegative = Annotated[_Number, Field(ge=0)]
 _Parsed = TypeVar("_Parsed", bound=BaseModel)
 
 
 class Part(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
+    # Only with a bound on length does pydantic refuse text that UTF-8 cannot hold.
+    model_config = ConfigDict(coerce_numbers_to_str=True, str_min_length=0)
 
 
 class _Rates(Part):
@@ -29,7 +40,7 @@ class _Rates(Part):
 class _Variable(Part):
     name: str
     states: Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_STATES)]
-    parents: tuple[str, ...] = ()
+    parents: Annotated[tuple[str, ...], Field(max_length=MAX_PARENTS)] = ()
     initial: list[NotNegative]
     rates: list[_Rates]
 
@@ -79,11 +90,16 @@ def _variable(given: _Variable, everyone: list[_Variable], names: list[str]) -> 
         raise DataError(
             f"{name} needs {math.prod(shape):,} `rates`, one for each state of its parents."
         )
+    # Shapes come first, so that memory is taken only for numbers that the file holds.
+    for entry in given.rates:
+        if len(entry.given) != len(parents) or [len(row) for row in entry.Q] != [size] * size:
+            raise DataError(
+                f"The rates of {name} given {list(entry.given)} need a state for each parent, "
+                f"and a {size} by {size} `Q`."
+            )
     rates = np.zeros((*shape, size, size))
     for entry in given.rates:
         where = f"The rates of {name} given {list(entry.given)}"
-        if len(entry.given) != len(parents) or [len(row) for row in entry.Q] != [size] * size:
-            raise DataError(f"{where} need a state for each parent, and a {size} by {size} `Q`.")
         pairs = zip(entry.given, parents, strict=True)
         index = tuple(find(state, everyone[it].states, f"{where} name") for state, it in pairs)
         moves = np.array(entry.Q) * (1 - np.eye(size))
@@ -103,7 +119,10 @@ def parse(kind: type[_Parsed], content: Any) -> _Parsed:
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "the top level"
-        raise DataError(f"The network is not valid at {place}: {problem['msg']}.") from None
+        reason = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "model_type":  # Pydantic's own words name a class of ours.
+            reason = "Input should be an object, in braces"
+        raise DataError(f"The network is not valid at {place}: {reason}. Correct it.") from None
 
 
 def find(name: str, names: list[str] | tuple[str, ...], context: str) -> int:

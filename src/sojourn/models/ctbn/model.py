@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, Field, FiniteFloat
+from pydantic import AfterValidator, BaseModel, Field, FiniteFloat
 
 from sojourn.core.arrays import Floats
 from sojourn.core.errors import DataError
@@ -12,9 +12,10 @@ from sojourn.core.graph import Graph
 from sojourn.models.ctbn.format import FORMAT_VERSION, load_network, network_to_dict
 from sojourn.models.ctbn.network import Network
 from sojourn.models.mixing import updated
-from sojourn.models.saved import parse_saved
+from sojourn.models.saved import damaged, parse_saved
 
-_Size = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+# Both get divided by, so what is all but zero is read as zero.
+_Size = Annotated[float, Field(ge=0, le=1e30), AfterValidator(lambda it: it * (it > 1e-30))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,10 +104,12 @@ class _Saved(BaseModel):
 
 
 def load_network_model(content: dict[str, Any]) -> NetworkModel:
-    saved, network = parse_saved(_Saved, content, FORMAT_VERSION), load_network(content)
+    saved = parse_saved(_Saved, content, FORMAT_VERSION)
+    try:
+        network = load_network(content)
+    except DataError as error:
+        raise DataError(f"The saved model is damaged. {error} Or fit it again.") from None
     if not len(saved.spread) == len(saved.statistics) == len(network.rates):
-        raise DataError(
-            "The saved model is damaged (its spreads do not fit its rates). Fit it again."
-        )
+        raise damaged("its spreads do not fit its rates")
     arrays = np.array(saved.spread), np.array(saved.statistics)
     return NetworkModel(network, *arrays, saved.log_likelihood, saved.converged, saved.notes)

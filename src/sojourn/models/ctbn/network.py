@@ -53,6 +53,17 @@ class Network:
         return math.prod(len(variable.states) for variable in self.variables)
 
     @cached_property
+    def pace(self) -> float:
+        """No joint state is left at a greater rate."""
+        return float(sum(-variable.rates.min() for variable in self.variables))
+
+    @property
+    def fastest(self) -> str:
+        """The variable with the greatest rate, for a message."""
+        variable = min(self.variables, key=lambda it: it.rates.min())
+        return f"{variable.name} (up to {-variable.rates.min():g})"
+
+    @cached_property
     def structure(self) -> Structure:
         size = np.array([len(variable.states) for variable in self.variables], np.int64)
         stride = np.zeros((len(size), len(size)), np.int64)

@@ -1,21 +1,47 @@
 """A query as JSON, and the layout of its answer."""
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import itemgetter
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from sojourn.core.arrays import Floats
-from sojourn.core.errors import DataError
+from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.observations import ARRIVE, HOLD, JUMP, POINT, Observations
-from sojourn.models.ctbn.format import FORMAT_VERSION, NotNegative, Part, find, load_network, parse
+from sojourn.models.ctbn.format import (
+    FORMAT_VERSION,
+    LARGEST,
+    NotNegative,
+    Part,
+    find,
+    load_network,
+    parse,
+)
 from sojourn.models.ctbn.network import Network, Variable
+
+MAX_ANSWER = 1_000_000
+"""Statistics and marginals. Each takes some hundreds of bytes on its way to JSON."""
+MAX_PATH_ROWS = 1_000_000
+MAX_STIFFNESS = 1e12
+"""The pace times T. Beyond it, a stay is too short for its ends to be told apart."""
+
+
+def _not_minute(time: float) -> float:
+    # Samplers divide by the gaps between times.
+    if 0 < time < 1 / LARGEST:
+        raise ValueError(f"A time should be 0 or at least {1 / LARGEST:g}")
+    return time
+
+
+_Time = Annotated[NotNegative, AfterValidator(_not_minute)]
 
 
 class _Step(Part):
-    time: NotNegative
+    time: _Time
     state: str
 
 
@@ -27,24 +53,24 @@ class _Point(_Step):
 class _Interval(Part):
     type: Literal["interval"]
     variable: str
-    start: NotNegative
-    end: NotNegative
+    start: _Time
+    end: _Time
     state: str
 
 
 class _Path(Part):
     type: Literal["path"]
     variable: str
-    start: NotNegative
-    end: NotNegative
+    start: _Time
+    end: _Time
     initial: str
     transitions: tuple[_Step, ...] = ()
 
 
 class _Query(Part):
     name: str = ""
-    T: Annotated[float, Field(gt=0, allow_inf_nan=False)]
-    times: list[NotNegative] | None = None
+    T: Annotated[_Time, Field(gt=0)]
+    times: list[_Time] | None = None
     evidence: tuple[Annotated[_Point | _Interval | _Path, Field(discriminator="type")], ...] = ()
 
 
@@ -63,6 +89,16 @@ class Query:
         verb = "jumps to" if self.evidence.kind[row] in (JUMP, ARRIVE) else "is"
         state, time = variable.states[self.evidence.state[row]], self.evidence.time[row]
         return f"{variable.name} {verb} {state!r} at time {time:g}"
+
+    def check_paths(self, paths: int, statistics: Floats) -> None:
+        """Refuse more than fit in memory, judging by the (cells,) expected statistics."""
+        moves = self.network.diagonal != np.arange(len(statistics))
+        rows = len(self.network.variables) + statistics[moves].sum()
+        if paths > (most := int(MAX_PATH_ROWS / rows)):
+            raise ConfigError(
+                f"A path has about {rows:,.0f} starts and jumps, and an answer holds at most "
+                f"{MAX_PATH_ROWS:,}. Ask for at most {most:,} paths."
+            )
 
     def answer(self, marginals: list[Floats], statistics: Floats) -> dict[str, Any]:
         """From each variable's (times, states) probabilities, and (cells,) expected statistics."""
@@ -116,12 +152,27 @@ def load_query(content: Any) -> Query:
     times = np.sort(query.T * np.array([0.25, 0.5, 0.75]) if query.times is None else query.times)
     if (times > query.T).any():
         raise DataError(f"`times` goes past T, which is {query.T:g}. Raise T.")
+    _check_size(network, query.T, len(times))
     time, *codes = np.array(rows, np.float64).reshape(-1, 4).T.copy()
     variable, state, kind = np.array(codes, np.int32)
     evidence = Observations(
         np.array([0, len(rows)]), time, variable, state, kind, np.array([query.T])
     )
     return Query(query.name, network, evidence, times)
+
+
+def _check_size(network: Network, length: float, times: int) -> None:
+    if network.pace * length > MAX_STIFFNESS:
+        raise DataError(
+            f"The rates of {network.fastest} are too fast for a T of {length:g}. "
+            "Check that rates and times have the same unit."
+        )
+    statistics, marginals = len(network.rates), times * int(network.structure.size.sum())
+    if statistics + marginals > MAX_ANSWER:
+        raise DataError(
+            f"The answer would have {statistics:,} statistics and {marginals:,} marginals, and "
+            f"holds at most {MAX_ANSWER:,} in all. Give fewer `times`, states or parents."
+        )
 
 
 class _Span(NamedTuple):
@@ -135,8 +186,8 @@ class _Span(NamedTuple):
     jumps: list[tuple[float, int]]
 
     def at(self, time: float, before: bool = False) -> int:
-        past = [it for when, it in self.jumps if when < time or (when == time and not before)]
-        return past[-1] if past else self.state
+        past = (bisect_left if before else bisect_right)(self.jumps, time, key=itemgetter(0))
+        return self.jumps[past - 1][1] if past else self.state
 
 
 def _span(number: int, item: _Point | _Interval | _Path, variable: Variable, limit: float) -> _Span:
@@ -162,8 +213,12 @@ def _span(number: int, item: _Point | _Interval | _Path, variable: Variable, lim
 def _rows(spans: list[_Span], variable: Variable) -> list[tuple[float, int, int]]:
     """One variable's (time, state, kind). Items may overlap if they agree."""
     rows, watched = [], False
+    waiting = sorted(spans, reverse=True)
+    covering: list[_Span] = []
     for time in sorted({t for it in spans for t in (it.start, it.end, *(t for t, _ in it.jumps))}):
-        covering = [it for it in spans if it.start <= time <= it.end]
+        covering = [it for it in covering if time <= it.end]
+        while waiting and waiting[-1].start <= time:
+            covering.append(waiting.pop())
         before = {
             it.at(time, before=True)
             for it in covering
@@ -177,7 +232,7 @@ def _rows(spans: list[_Span], variable: Variable) -> list[tuple[float, int, int]
                 it.at(time) for it in covering if it.end > time or it.at(time) != it.at(time, True)
             }
         if len(after) > 1 or len(before - {-1}) > 1 or (jumps and before & after):
-            numbers = " and ".join(str(it.number) for it in covering)
+            numbers = " and ".join(map(str, sorted(it.number for it in covering)))
             raise DataError(
                 f"The evidence is impossible: items {numbers} disagree on {variable.name} at time "
                 f"{time:g}. Correct one; a jump at a known time belongs in a `path`."

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from sojourn.core.arrays import Floats, Ints
+from sojourn.core.limits import MAX_PERIODS
 from sojourn.core.sections import PERIODS_PER_YEAR
 from sojourn.core.time import Clock
 
@@ -17,10 +18,10 @@ _MAX_HARMONICS = 6
 
 class Calendar(BaseModel, frozen=True):
     period: str | float
-    end: int
+    end: Annotated[int, Field(gt=-(2**62), lt=2**62)]
     """The period after the last that has a shock."""
     shocks: Annotated[int, Field(ge=0, le=MAX_SHOCKS)]
-    width: Annotated[int, Field(ge=1)]
+    width: Annotated[int, Field(ge=1, le=MAX_PERIODS)]
     """The periods that share one."""
     harmonics: Annotated[int, Field(ge=0, le=_MAX_HARMONICS)]
     """Of the yearly pattern."""

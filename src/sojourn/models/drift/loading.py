@@ -20,7 +20,7 @@ class _Saved(BaseModel):
     active: str
     structure: Structure
     parameters: dict[str, list[Annotated[float, Field(ge=-100, le=100)]]]
-    errors: list[FiniteFloat]
+    errors: list[Annotated[float, Field(ge=0, le=1e100)]]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -11,6 +11,9 @@ from sojourn.models.renewal.model import FORMAT_VERSION, RenewalModel
 from sojourn.models.renewal.terms import Stick, Terms
 from sojourn.models.saved import parse_saved
 
+_LARGEST = 80
+"""Of log odds. Odds are held in single precision."""
+
 
 class _Saved(BaseModel):
     """The effects are written for people, and follow from the rest."""
@@ -44,6 +47,8 @@ class _Saved(BaseModel):
             sizes = {block: len(values) for block, values in stick.coefficients.items()}
             if not sizes.items() <= widths.items() or len(stick.errors) != sizes.get("features", 0):
                 raise ValueError("coefficients are not those that its terms call for")
+            if any(abs(it) > _LARGEST for own in stick.coefficients.values() for it in own):
+                raise ValueError("a coefficient is impossible")
         return self
 
 

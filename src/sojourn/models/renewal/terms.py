@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat
 
 from sojourn.core.arrays import Floats, Ints
+from sojourn.core.limits import MAX_PERIODS
 from sojourn.core.sequences import Sequences
 from sojourn.core.time import Clock
 from sojourn.kernels.renewal import Past, recall
@@ -58,7 +59,7 @@ class Stick(BaseModel, frozen=True):
     """The pooled chance."""
     watched: tuple[int, ...]
     """The states whose part in a user's history has columns."""
-    spikes: tuple[Annotated[int, Field(ge=1)], ...] = ()
+    spikes: tuple[Annotated[int, Field(ge=1, le=MAX_PERIODS)], ...] = ()
     """Durations that have a column of their own."""
     coefficients: dict[Block, tuple[FiniteFloat, ...]] = {}
     """Log odds. A block that is left out has no effect."""
