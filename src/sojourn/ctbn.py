@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     Source = str | PathLike[str] | dict[str, Any]
 
 Method = Literal["auto", "exact", "gibbs", "uniformization", "inversion"]
+MAX_USERS = 5_000_000
 
 
 def infer(
@@ -37,12 +38,12 @@ def infer(
     A sampler that does not converge still answers: see `answer["diagnostics"]["converged"]`.
     """
     from sojourn.models.ctbn.exact_answer import answer_exactly, list_paths, suits_exact
-    from sojourn.models.ctbn.query import load_query
+    from sojourn.models.ctbn.query import MAX_PATH_ROWS, load_query
 
     if method not in get_args(Method):
         raise ConfigError(f"No method is {method!r}. Choose from {', '.join(get_args(Method))}.")
-    if seed < 0 or paths < 0:
-        raise ConfigError("`seed` and `paths` must be 0 or more.")
+    if seed < 0 or not 0 <= paths <= MAX_PATH_ROWS:
+        raise ConfigError(f"`seed` must be 0 or more, and `paths` from 0 to {MAX_PATH_ROWS:,}.")
     asked = load_query(_read(query))
     if method == "exact" or (method == "auto" and suits_exact(asked, paths)):
         return answer_exactly(asked, paths, seed)
@@ -70,15 +71,16 @@ def simulate(network: Source, users: int, horizon: float, seed: int = 0) -> pa.T
     from sojourn.models.ctbn.format import load_network
     from sojourn.storage.tables import text_column
 
-    if not (1 <= users <= simulation.MAX_ROWS and 0 <= horizon < math.inf and seed >= 0):
+    if not (1 <= users <= MAX_USERS and 0 <= horizon < math.inf and seed >= 0):
         raise ConfigError(
-            f"`users` must be from 1 to {simulation.MAX_ROWS:,}, and `horizon` and `seed` finite "
+            f"`users` must be from 1 to {MAX_USERS:,}, and `horizon` and `seed` finite "
             "and 0 or more."
         )
     model = load_network(_read(network))
     paths = simulation.simulate(model, horizon, np.arange(users, dtype=np.uint64), seed)
     names, state = np.unique([s for it in model.variables for s in it.states], return_inverse=True)
-    first = np.cumsum([0, *model.structure.size])
+    # Narrow codes, since there is one for each row.
+    first, state = np.cumsum([0, *model.structure.size], dtype=np.int32), state.astype(np.int32)
     return pa.table(
         {
             "user": np.repeat(np.arange(users), np.diff(paths.offsets)),

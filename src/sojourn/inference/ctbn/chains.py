@@ -1,6 +1,6 @@
 """Answering a query with Gibbs chains that run side by side until they agree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -23,7 +23,11 @@ WARMUP = 1000
 MAX_SWEEPS = 2**22
 MAX_WORK = 6e10
 """Multiplications by one chain: a minute or so. A limit on time would not be reproducible."""
-_BATCHES = 64
+MAX_CHAINS = 1_000
+_REFUSED_WORK = 15 * MAX_WORK
+_BATCHES, _FEWEST_BATCHES = 64, 8
+_MAX_SUMS = 2**24
+"""Over all chains and batches. There come to be twice as many, and `estimate` makes copies."""
 _PILOT = 128
 
 
@@ -77,6 +81,12 @@ class Chains:
     def work(self) -> float:
         return max(chain.work for chain in self._chains)
 
+    def sweep_work(self, sampler: Sampler) -> float:
+        """That of one sweep, tried on a copy of a chain so that it changes no result."""
+        trial = replace(self._chains[0], work=0.0)
+        trial.run(np.ones(1, np.int64), sampler == "inversion")
+        return trial.work
+
     @property
     def paths(self) -> Observations:
         return join_observations([chain.current for chain in self._chains])
@@ -109,23 +119,31 @@ def infer_by_gibbs(
         raise ConfigError(f"No sampler is {sampler!r}. Use gibbs, uniformization or inversion.")
     if chains < 1 or (sweeps is not None and sweeps < 1) or paths < 0 or not tolerance > 0:
         raise ConfigError("Chains, sweeps and tolerance must be above 0, and paths 0 or more.")
+    if chains > MAX_CHAINS or (sweeps or 0) > 100 * MAX_SWEEPS:
+        raise ConfigError(f"Ask for at most {MAX_CHAINS:,} chains and {100 * MAX_SWEEPS:,} sweeps.")
+    count = _batch_count(query, chains)
     group, warmup = Chains(query, chains, seed, threads), max(WARMUP, (sweeps or 0) // 10)
+    if group.sweep_work(sampler) * 2 * WARMUP > _REFUSED_WORK:
+        raise ConfigError(
+            "Even the shortest chain would take too long: the rates are too fast for T. Check "
+            "that rates and times have the same unit, or shorten T."
+        )
     piloted = 0
     if sampler == "gibbs":
-        sampler, piloted = _faster(group), 2 * _PILOT
+        sampler, piloted = _faster(group, count), 2 * _PILOT
     group.run(sampler, warmup - piloted)
 
     cells = len(query.network.rates)
-    batches = group.run(sampler, sweeps or 16 * _BATCHES, _BATCHES)
+    batches = group.run(sampler, sweeps or 16 * _BATCHES // count * count, count)
     while True:
         found, kept = estimate(batches), int(batches.sweeps.sum())
         converged = found.r_hat.max() <= MAX_R_HAT and found.ess.min() >= MIN_ESS
         converged &= bool(sweeps) or found.error[cells:].max(initial=0) <= tolerance
         if sweeps or converged or kept >= MAX_SWEEPS or group.work >= MAX_WORK:
             break
-        if len(batches.sweeps) == 2 * _BATCHES:
+        if len(batches.sweeps) == 2 * count:
             batches = batches.paired()
-        more = _BATCHES // 4
+        more = count // 4
         batches = batches.followed_by(group.run(sampler, more * int(batches.sweeps[0]), more))
 
     diagnostics = {
@@ -140,6 +158,13 @@ def infer_by_gibbs(
     }
     # Paths are as far apart as the slowest quantity needs to forget.
     gap = int(np.ceil(min(chains * kept / found.ess.min(), kept)))
+    query.check_paths(paths, found.mean[:cells])
+    most = chains * (1 + int(_REFUSED_WORK * (warmup + kept) / gap / max(group.work, 1)))
+    if paths > most:
+        raise ConfigError(
+            f"Paths must be {gap:,} sweeps apart, so {paths:,} would take too long. "
+            f"Ask for at most {most:,}."
+        )
     drawn = [group.paths]
     while len(drawn) * chains < paths:
         group.run(sampler, gap)
@@ -155,12 +180,27 @@ def split_marginals(query: Query, quantities: Floats) -> list[Floats]:
     return [it.reshape(*it.shape[:-1], times, own) for it, own in zip(parts, size, strict=True)]
 
 
-def _faster(group: Chains) -> Sampler:
+def _batch_count(query: Query, chains: int) -> int:
+    """Fewer and longer batches where their sums would not fit in memory."""
+    quantities = len(query.network.rates) + len(query.times) * int(
+        query.network.structure.size.sum()
+    )
+    count = min(_BATCHES, _MAX_SUMS // (chains * quantities))
+    if count < _FEWEST_BATCHES:
+        raise ConfigError(
+            f"{chains:,} chains of {quantities:,} statistics and marginals do not fit in memory. "
+            f"Ask for at most {_MAX_SUMS // (_FEWEST_BATCHES * quantities):,} chains."
+        )
+    # Batches are added a quarter at a time, and merged in pairs.
+    return count - count % 4
+
+
+def _faster(group: Chains, batches: int) -> Sampler:
     """The sampler that gives more effective samples for its work, in a short trial of each."""
 
     def speed(sampler: Sampler) -> float:
         before = group.work
-        ess = estimate(group.run(sampler, _PILOT, _BATCHES)).ess.min()
+        ess = estimate(group.run(sampler, _PILOT, batches)).ess.min()
         return ess / max(group.work - before, 1)
 
     return "inversion" if speed("inversion") > speed("uniformization") else "uniformization"

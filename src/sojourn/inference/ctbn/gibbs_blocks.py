@@ -15,7 +15,7 @@ from sojourn.models.ctbn.network import Network
 
 MAX_BLOCK_STATES = 64
 """A block's step costs the square of this."""
-_MAX_ROOM_BYTES = 2**32
+_MAX_ROOM_BYTES = 2**29
 
 
 def joint_blocks(network: Network) -> list[tuple[int, ...]]:

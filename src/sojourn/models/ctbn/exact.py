@@ -125,20 +125,25 @@ def posterior_paths(
     return Observations(offsets, time.copy(), codes[0], codes[1], codes[2], end), impossible
 
 
-def estimate_cost(network: Network, evidence: Observations, draws: int = 0) -> tuple[float, float]:
+def estimate_cost(
+    network: Network, evidence: Observations, times: Floats, draws: int = 0
+) -> tuple[float, float]:
     """Roughly the multiplications and the bytes that one user's posterior takes, and its paths."""
     size, watched = network.structure.size, np.zeros(len(network.variables), bool)
-    pace, links = sum(-it.rates.min() for it in network.variables), float(size.sum())
+    pace, links = network.pace, float(size.sum())
     work = memory = 0.0
+    # Each of `times` cuts the stretch between two rows into one more piece.
+    cuts = np.bincount(np.searchsorted(evidence.time, times), minlength=len(evidence.time) + 1)
     for row, length in enumerate(np.diff([0, *evidence.time, evidence.end[0]])):
-        count, steps = size[~watched].prod(dtype=float), pace * length * (not watched.all())
+        count, pieces = size[~watched].prod(dtype=float), 1 + cuts[row]
+        steps = pace * length * (not watched.all()) / pieces
         walk = 6 * count * links * (steps + 10 * (length > 0) + 1)
         leap = 4 * count**3 * np.log2(2 + steps)
         if count <= MOST_SQUARED and leap < walk and not draws:
-            work, memory = work + leap, memory + 8 * count
+            work, memory = work + pieces * leap, memory + pieces * 8 * count
         else:
-            work += walk + 10 * draws * links * steps
-            memory += (8 * count + 128) * (1 + steps / LONGEST_PIECE)
+            work += pieces * (walk + 10 * draws * links * steps)
+            memory += pieces * (8 * count + 128) * (1 + steps / LONGEST_PIECE)
         if row < len(evidence.time):
             watched[evidence.variable[row]] = evidence.kind[row] != POINT
     return work, memory
@@ -147,8 +152,9 @@ def estimate_cost(network: Network, evidence: Observations, draws: int = 0) -> t
 def _prepare(network: Network) -> tuple[Space, Step]:
     joint, (size, start, stride) = network.joint_size, network.structure
     if joint > MAX_JOINT_STATES:
+        spelled = f"{joint:,}" if joint < 10**15 else f"at least 1e{len(str(joint)) - 1}"
         raise ConfigError(
-            f"The network has {joint:,} joint states, and exact inference takes at most "
+            f"The network has {spelled} joint states, and exact inference takes at most "
             f"{MAX_JOINT_STATES:,}. Use Gibbs sampling, or fewer variables or states."
         )
     place = joint // np.cumprod(size)

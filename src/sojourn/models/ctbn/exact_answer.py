@@ -12,7 +12,7 @@ from sojourn.models.ctbn.query import Query
 
 SMALL_WORK = 2e10
 """Multiplications: ten seconds or so."""
-MAX_WORK, MAX_BYTES = 2e12, 2e9
+MAX_WORK, MAX_BYTES = 2e12, 1e9
 
 
 def suits_exact(query: Query, paths: int = 0) -> bool:
@@ -23,8 +23,9 @@ def answer_exactly(query: Query, paths: int = 0, seed: int = 0) -> dict[str, Any
     network, evidence = query.network, query.evidence
     if network.joint_size <= MAX_JOINT_STATES and not _within(query, paths, MAX_WORK):
         raise ConfigError(
-            "The rates are too fast for exact inference over so long a time. Check their unit, "
-            "shorten T, ask for fewer paths, or use Gibbs sampling."
+            "Exact inference would take too long or too much memory: the rates are too fast for "
+            "T, or there are too many times, observations or paths. Check the unit of the rates, "
+            "ask for less, or use Gibbs sampling."
         )
     found = smooth(network, evidence, query.times)
     if found.impossible_row[0] >= 0:
@@ -38,6 +39,7 @@ def answer_exactly(query: Query, paths: int = 0, seed: int = 0) -> dict[str, Any
         "diagnostics": {"method": "exact", "converged": True, "joint_states": network.joint_size},
     }
     if paths:
+        query.check_paths(paths, found.statistics[0])
         drawn, _ = posterior_paths(network, evidence, np.zeros(1, np.uint64), seed, draws=paths)
         answer["paths"] = list_paths(network, drawn)
     return answer
@@ -61,5 +63,5 @@ def list_paths(network: Network, paths: Observations) -> list[dict[str, Any]]:
 
 def _within(query: Query, paths: int, most_work: float) -> bool:
     with np.errstate(over="ignore", invalid="ignore"):
-        work, memory = estimate_cost(query.network, query.evidence, paths)
+        work, memory = estimate_cost(query.network, query.evidence, query.times, paths)
     return work <= most_work and memory <= MAX_BYTES

@@ -10,7 +10,8 @@ from sojourn.kernels.forward import draw_starts, read_states, run_users
 from sojourn.kernels.network import mix_all
 from sojourn.models.ctbn.network import Network
 
-MAX_ROWS = 200_000_000
+MAX_ROWS = 30_000_000
+"""Of one call. With their table, these take under 2 GB."""
 
 
 def simulate(
@@ -23,8 +24,9 @@ def simulate(
     rates: Floats | None = None,
 ) -> Observations:
     """`start`, (users, variables), and `rates`, (users, cells), stand in for the network's own."""
-    users, structure, stream = len(key), network.structure, streams(key, seed).ravel()
+    users, structure = len(key), network.structure
     _check_rows(users * len(structure.size))
+    stream = streams(key, seed).ravel()
     if start is None:
         initial = np.zeros((len(structure.size), structure.size.max()))
         for row, variable in zip(initial, network.variables, strict=True):
