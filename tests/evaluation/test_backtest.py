@@ -76,6 +76,22 @@ def test_your_own_totals_are_scored_at_their_dates(log, published, tmp_path):
         sojourn.backtest(JOB, log, forecast=tmp_path / "own.csv")
 
 
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ("2024-09-01,2024-11-01,", "no forecast for the total .* 2024-11-01"),
+        ("2024-09-01,2024-11-01,n/a", "no forecast for the total .* 2024-11-01"),
+        ("2024-09-01,2024-10-15,7", "2 forecasts for the total .* 2024-10-01"),
+        ("2024-09-01,2024-08-01,7", "period_start is before as_of"),
+    ],
+)
+def test_a_gap_or_a_repeat_in_your_own_forecast_is_refused(log, tmp_path, row, words):
+    rows = ["as_of,period_start,forecast", "2024-09-01,2024-09-01,0", "2024-09-01,2024-10-01,5"]
+    (tmp_path / "own.csv").write_text("\n".join([*rows, row]))
+    with pytest.raises(sojourn.DataError, match=words):
+        sojourn.backtest(JOB, log, forecast=tmp_path / "own.csv")
+
+
 def test_your_own_probabilities_are_scored_like_ours(log, published, tmp_path):
     own = published[0].assign(as_of=AS_OF, forecast=lambda it: it["p_active"])
     own[["user_id", "as_of", "period_start", "forecast"]].to_parquet(tmp_path / "own.parquet")

@@ -1,6 +1,7 @@
 """The forecast that a user has today, from a file, so that it can be scored beside ours."""
 
 import operator
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,16 @@ from sojourn.storage.inputs import Events, plan_input, read_split
 from sojourn.storage.summary import Summary, Users
 
 NAME = "your forecast"
+_VALUE = "forecast"
+_FAULTS = {
+    "no user": "no user_id or as_of",
+    "no time": "no as_of",
+    "unreadable time": "unreadable as_of",
+    "unreadable end": "unreadable period_start",
+    "unreadable amount": "unreadable forecast",
+    "ends before it starts": "period_start is before as_of",
+}
+"""The reader's reasons, in this file's words."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +66,10 @@ class OwnForecast:
         start, value = (
             np.concatenate([it.features[key] for it in chunks]) for key in (END, AMOUNT)
         )
+        # A missing amount is read as 0, but a missing forecast is no forecast of 0.
+        written = (pa.array(it.features[_VALUE]).cast(pa.string()) for it in chunks)
+        given = [pc.match_substring_regex(it, r"\d").fill_null(False) for it in written]
+        value[~np.concatenate(given)] = np.nan
         period = summary.window.positions(start)
         past = np.flatnonzero(np.isfinite(period))
         if not len(past):
@@ -62,15 +77,18 @@ class OwnForecast:
                 f"{path} forecasts no period that the log covers. Give earlier forecasts."
             )
         user = pa.concat_arrays([it.user.cast(pa.string()) for it in chunks]).take(past)
-        if by_user and not ((value >= 0) & (value <= 1)).all():
+        if by_user and ((value < 0) | (value > 1)).any():
             raise DataError(
                 f"{path} has a `user_id`, so `forecast` must be a probability from 0 to 1."
             )
         origin, step = cutoff[past].astype(int), (period[past] - cutoff[past]).astype(int)
-        return cls(path, summary, origin, step, state[past], value[past], user if by_user else None)
+        own = cls(path, summary, origin, step, state[past], value[past], user if by_user else None)
+        own._check_distinct()
+        return own
 
     def trial(self, ours: Trial, engaged: Bools, users: Iterable[tuple[Users, Ints]]) -> Trial:
-        rows = np.flatnonzero((self.cutoff == ours.cutoff) & (self.step < len(ours.actual)))
+        wanted = (self.cutoff == ours.cutoff) & (self.step < len(ours.actual))
+        rows = np.flatnonzero(wanted & ~np.isnan(self.value))
         if self.user is None:
             total = np.full(ours.actual.shape, np.nan)
             total[self.step[rows], self.state[rows]] = self.value[rows]
@@ -89,6 +107,26 @@ class OwnForecast:
             )
         return Trial(NAME, ours.cutoff, ours.actual, graded=reduce(operator.add, grades))
 
+    def _check_distinct(self) -> None:
+        """Rows that differ only in a column that is not read would overwrite each other."""
+        keys = {"cutoff": self.cutoff, "step": self.step, "state": self.state}
+        keys |= {} if self.user is None else {"user": self.user}
+        groups = (
+            pa.table(keys | {"value": pa.array(self.value, from_pandas=True)})
+            .group_by(list(keys), use_threads=False)
+            .aggregate([("value", "count")])
+        )
+        for row in groups.filter(pc.field("value_count") > 1).slice(0, 1).to_pylist():
+            periods = row["cutoff"] + np.array([0, row["step"]])
+            as_of, start = self.summary.window.clock.names(periods)
+            whose = row.get("user", "the total")
+            raise DataError(
+                f"{self.path} has {row['value_count']} forecasts for {whose} "
+                f"in the state {self.summary.states[row['state']]!r}, with as_of {as_of} and "
+                f"period_start {start}. Give one for each of the job's periods: add up the parts "
+                "of a total, or name the column of users `user_id`."
+            )
+
     def _check(self, given: Floats, cutoff: int, whose: pa.Array | list[str]) -> None:
         for who, step, _ in np.argwhere(np.isnan(given))[:1]:
             as_of, start = self.summary.window.clock.names(np.array([cutoff, cutoff + step]))
@@ -100,7 +138,7 @@ class OwnForecast:
 
 def _read(path: str, job: Job) -> tuple[list[Events], bool]:
     """The file has the layout of spells with an amount, so it is read as they are."""
-    layout = {"time": "as_of", "end": "period_start", "amount": "forecast", "amount_per": "row"}
+    layout = {"time": "as_of", "end": "period_start", "amount": _VALUE, "amount_per": "row"}
     layout |= {"path": path, "timezone": job.input.timezone} | (
         {"time_format": "number"} if job.input.numeric else {}
     )
@@ -109,16 +147,27 @@ def _read(path: str, job: Job) -> tuple[list[Events], bool]:
         for user, state in product(["user_id", "as_of"], ["state", None])
     )
     plan = None
-    for source in fuller:
-        with suppress(ConfigError):
-            plan = plan or plan_input(source)
     try:
-        plan = plan or plan_input(least)
-    except ConfigError as error:
-        raise ConfigError(f"{error} A forecast needs as_of, period_start and forecast.") from None
+        for source in fuller:
+            with suppress(ConfigError):
+                plan = plan or plan_input(source, [_VALUE])
+        plan = plan or plan_input(least, [_VALUE])
+    except (ConfigError, DataError) as error:
+        # The reader's cures are keys of the job, and those do not apply to this file.
+        first, *rest = re.split(r"(?<=[.?]) (?=[A-Z])", str(error))
+        cause = " ".join(
+            [first, *(it for it in rest if not re.search(r"\[input]|time_format", it))]
+        )
+        dates = "" if job.input.numeric else ", with dates written as 2025-12-31"
+        raise type(error)(
+            f"{cause} A forecast needs as_of, period_start and forecast{dates}."
+        ) from None
     chunks = [events for split in plan.splits for events in read_split(split)]
     for fault in [it for events in chunks for it in events.rejects.slice(0, 1).to_pylist()][:1]:
-        raise DataError(f"{path} has a row that cannot be read: {fault['value']!r}. Correct it.")
-    if not chunks:
+        reason = _FAULTS.get(fault["reason"], fault["reason"])
+        raise DataError(
+            f"{path} has a row that cannot be read ({reason}): {fault['value']!r}. Correct it."
+        )
+    if not any(len(it.time) for it in chunks):
         raise DataError(f"{path} has no rows.")
     return chunks, plan.splits[0].source.user == "user_id"
