@@ -3,60 +3,18 @@
 import csv
 import gzip
 import json
-import pickle
 import subprocess
 import sys
-from datetime import UTC, datetime
+from datetime import datetime
 from urllib.parse import quote
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from sojourn.core.errors import ConfigError, DataError, SojournError
-from sojourn.core.sections import Input
-from sojourn.storage.inputs import plan_input, read_split
 
+from reading import CLEAN, FIRST, SECOND, plan, read, save
 from support import shared
-
-CLEAN = "user,time,plan\na,2024-03-01,free\nb,2024-03-02,payé\n"
-FIRST, SECOND = (datetime(2024, 3, day, tzinfo=UTC).timestamp() * 1e6 for day in (1, 2))
-
-
-def plan(path, features=(), **options):
-    return plan_input(Input(path=str(path), **{"user": "user", "time": "time"} | options), features)
-
-
-def read(path, features=(), **options):
-    """Events and rejects, each led by its row's number in a spreadsheet."""
-    events, rejects, above = [], [], 0
-    for split in pickle.loads(pickle.dumps(plan(path, features, **options).splits)):
-        above = above if split.index else 0
-        for chunk in read_split(split):
-            assert chunk.length == len(chunk.time) + chunk.blank + len(chunk.rejects)
-            extras = [*([chunk.label] if chunk.label is not None else []), *chunk.features.values()]
-            events += zip(
-                (chunk.row + above + 1).tolist(),
-                map(str, chunk.user.to_pylist()),
-                chunk.time.tolist(),
-                *(column.to_pylist() for column in extras),
-                strict=True,
-            )
-            rejects += [
-                (fault["row"] + above + 1, fault["reason"], fault["value"])
-                for fault in chunk.rejects.to_pylist()
-            ]
-            above += chunk.length
-    return events, rejects
-
-
-def save(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if isinstance(content, dict):
-        pq.write_table(pa.table(content), path)
-    else:
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return path
 
 
 def lines(*records):
@@ -127,7 +85,7 @@ def test_bad_rows_are_rejected_under_their_spreadsheet_numbers(tmp_path):
         ('user,time,x\na,2024,"open\nb,2024,\nc,2024,"x"\n', "quote opens in the line 'a,2024"),
         ('user,time,x\na,2024,"open\nb,2024,\n', "quote opens"),
         ("user,time\na,12\nb,1995\nc,45352\n", 'Set time_format to "number"'),
-        (b"PK\x03\x04", "workbook"),
+        (b"PK\x03\x04", "Export it again"),
         (b"PAR1 and no more", "Cannot read"),
         (gzip.compress(CLEAN.encode())[:-12], "Cannot read"),
         ("", "no files"),

@@ -109,6 +109,12 @@ def test_statistics_equal_a_naive_loop(kind, period, log, cuts, buckets, timeout
         assert rows.after_as_of == sum(time >= as_of for _, time, _ in log)
 
 
+def test_labels_that_differ_by_case_padding_or_unicode_form_are_one_state():
+    names = ["Payé", " PAYÉ ", "paye\u0301", "\uff30ayé\0"]
+    log = log_table([("a", f"2024-0{month}-01", name) for month, name in enumerate(names, 1)])
+    assert sojourn.summarize(make_job(input={"state": "label"}), log).manifest.states == ("Payé",)
+
+
 def test_many_spills_and_heavy_users_equal_a_naive_loop(tmp_path, monkeypatch):
     monkeypatch.setattr(spill, "SPILL_ROWS", 1_000)
     random = np.random.default_rng(0)

@@ -59,8 +59,7 @@ class CohortGrid:
         if not clock.continuous:
             starts = window.periods[0] + np.searchsorted(window.starts, starts).astype(np.float64)
         names = np.append(coarse.names(cohorts), np.datetime64("NaT") if clock.timezone else np.nan)
-        opening = window.first if clock.continuous else float(window.periods[0])
-        return cls(names, starts, opening, step, ages)
+        return cls(names, starts, window.opening, step, ages)
 
     def cohort_of(self, start: Floats, born: Floats) -> Ints:
         cohort = np.searchsorted(self.starts[1:], start, side="right")

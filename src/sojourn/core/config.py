@@ -6,7 +6,7 @@ from typing import Any, Self, get_args
 
 from pydantic import Field, model_validator
 
-from sojourn.core.limits import MAX_HORIZON, MAX_VARIABLES
+from sojourn.core.limits import MAX_HORIZON, MAX_SPAN_DAYS, MAX_VARIABLES
 from sojourn.core.sections import (
     DAYS_PER_UNIT,
     PERIODS_PER_YEAR,
@@ -56,7 +56,7 @@ class Job(Section):
 
     @property
     def is_network(self) -> bool:
-        return bool(self.variables) or self.states.observed == "visits"
+        return (bool(self.variables) and not self.states.join) or self.states.observed == "visits"
 
     @property
     def parts(self) -> dict[str, "Job"]:
@@ -67,9 +67,10 @@ class Job(Section):
             own = {key: it for key, it in variable if key not in rules and it is not None}
             table = dict(self.input) | {"name": f"variables.{name}" if own else "input"}
             if own.keys() & {"path", "state", "event", "end"}:
-                table |= {"state": None, "event": None, "end": None}
+                table |= dict.fromkeys(["state", "event", "end", "to", "status"])
             if "path" in own:
-                table |= {"where": {}, "database": None, "query": None}
+                table |= {"where": {}, "database": None, "query": None, "sheet": ()}
+            table |= dict.fromkeys(["amount", "amount_per", "event_id"])
             source = NetworkInput(**table | own | {"follow_up": "as_of"})
             changes = {"input": source, "states": MainStates(name=name, **rules)}
             parts[name] = self.model_copy(update=changes | {"variables": {}, "users": None})
@@ -78,8 +79,9 @@ class Job(Section):
     @property
     def is_activity(self) -> bool:
         """Whether a period's state only says if it had an event."""
-        source = self.input
-        return not (source.state or source.end or self.states.enter or self.timeout)
+        source, states = self.input, self.states
+        rules = states.enter or self.timeout or states.timeout_from is not None
+        return not (source.state or source.end or rules or self.variables)
 
     @property
     def is_calendar_forecast(self) -> bool:
@@ -139,16 +141,20 @@ class Job(Section):
 
     def span(self, span: float | str, key: str) -> float:
         """A length of time in days, or in the numeric axis's unit."""
-        if not isinstance(span, str):
-            return span
         if self.input.numeric:
-            raise ValueError(f'{key} must be a plain number, because time_format is "number"')
-        match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", span.strip())
-        if not match or not float(match[1]):
+            if isinstance(span, str):
+                raise ValueError(f'{key} must be a plain number, because time_format is "number"')
+            return span
+        days = span
+        if isinstance(days, str):
+            match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", days.strip())
+            days = float(match[1]) * DAYS_PER_UNIT[match[2]] if match else 0
+        if not 0 < days <= MAX_SPAN_DAYS:
             raise ValueError(
-                f'{key} is {span!r}; write a duration like "45s", "30m", "12h" or "90d"'
+                f'{key} is {span!r}; write a duration like "45s", "30m", "12h" or "90d", of at '
+                "most 100 years"
             )
-        return float(match[1]) * DAYS_PER_UNIT[match[2]]
+        return days
 
     @model_validator(mode="before")
     @classmethod
@@ -159,6 +165,24 @@ class Job(Section):
             return job
         shared = ["user", "timezone"] + ["time_format"] * (source.get("time_format") == "number")
         return {**job, "users": {key: source[key] for key in shared if key in source} | dict(users)}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _survival_table(cls, job: Any) -> Any:
+        """It stands for the log of one cohort, with these columns, which nobody else joins."""
+        parts = [job.get(it, {}) for it in ("input", "states", "model", "forecast")]
+        source, states, model, asked = parts
+        if not all(isinstance(it, Mapping) for it in parts) or not source.get("surviving"):
+            return job
+        # In this order the model's parameters are those of leaving, as they are usually published.
+        order = [states.get(it, it) for it in ("inactive", "active")]
+        return {
+            **job,
+            "input": {**source, "user": "\tuser", "state": "\tstate", "time_format": "number"},
+            "states": {**states, "order": order},
+            "model": {"period": 1, "family": "mixture", **model},
+            "forecast": {"signups": 0, **asked},
+        }
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -178,11 +202,14 @@ class Job(Section):
         if family == "drift" and not self.is_activity:
             raise ValueError('family = "drift" is for plain activity. For states use "renewal"')
         self._check_states("[input]", "[states]")
+        self._check_variables()
         if self.is_network:
             self._check_network()
         elif self.forecast.combinations or self.states.initial or self.states.parents:
             raise ValueError("combinations, initial and parents are for networks. Add [variables]")
         _ = self.user_horizons
+        if source.surviving and (len(self.tables) > 1 or source.payload or self.model.continuous):
+            raise ValueError("a survival table needs a period, and takes no other table or column")
         if self.model.continuous and (self.forecast.value or source.amount):
             raise ValueError(
                 "revenue needs periods. Change [model].period, or remove value and amount"
@@ -216,7 +243,8 @@ class Job(Section):
         model, asked = self.model, self.forecast
         if not model.continuous:
             raise ValueError(
-                '[variables] and visits make a network, which needs period = "continuous"'
+                '[variables] and visits make a network, which needs period = "continuous". '
+                "With periods, make one state of them with [states].join"
             )
         if (
             model.segments != 1
@@ -229,6 +257,8 @@ class Job(Section):
             raise ValueError(
                 "a network has no segments, features, reach, time_in_state, rates or past"
             )
+
+    def _check_variables(self) -> None:
         if self.states.name in self.variables:
             raise ValueError(
                 f"[states].name is also that of [variables.{self.states.name}]. Change one"
@@ -239,9 +269,14 @@ class Job(Section):
         named = [
             (f"{name} has the parent", it.parents or (), name) for name, it in everyone.items()
         ]
-        named += [
-            (f"the combination {name} names", (*it,), "") for name, it in asked.combinations.items()
-        ]
+        combined = {**self.forecast.combinations, **self.states.join}
+        named += [(f"{name} depends on", (*it,), "") for name, it in combined.items()]
+        if self.states.join and (
+            not self.variables
+            or self.input.follow_up != "as_of"
+            or any(it.observed != "always" or it.parents for it in everyone.values())
+        ):
+            raise ValueError("[states].join needs [variables] that are always seen, up to as_of")
         for context, names, itself in named:
             others = [it for it in everyone if it != itself]
             for name in set(names) - set(others):

@@ -1,5 +1,6 @@
 """The states, and which moves between them are possible."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,12 +37,18 @@ class Graph:
 
 
 def mark_states(names: str | Sequence[str], states: Sequence[str], asker: str) -> Bools:
-    """(states,) true for those named."""
+    """(states,) true for those named, in any letter case."""
     names = [names] if isinstance(names, str) else names
+    folded = list(map(fold_state, states))
     for name in names:
-        if name not in states:
+        if fold_state(name) not in folded:
             choices = ", ".join(states)
             raise ConfigError(
                 f"{asker} names {name!r}, which is not a state. Choose from {choices}."
             )
-    return np.array([state in names for state in states])
+    return np.isin(folded, list(map(fold_state, names)))
+
+
+def fold_state(name: str) -> str:
+    """Names that differ only by case, padding or Unicode form are one state."""
+    return unicodedata.normalize("NFKC", name).replace("\0", "").strip().casefold()

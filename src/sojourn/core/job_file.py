@@ -1,6 +1,7 @@
 """Reading a job from TOML or a mapping, and wording what is wrong with it."""
 
 import difflib
+import os
 import tomllib
 from collections.abc import Mapping
 from os import PathLike
@@ -29,7 +30,7 @@ def load_job(job: JobLike) -> Job:
             job = tomllib.loads(Path(job).read_text("utf-8-sig"))
         except OSError as error:
             raise ConfigError(f"Cannot read the job file {name}: {error.strerror}.") from None
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ConfigError(f"{name} is not a TOML file in UTF-8: {error}.") from None
     try:
         sections = {key: _anchored(value, folder) for key, value in job.items()}
@@ -51,7 +52,7 @@ def _anchored(section: Any, folder: Path) -> Any:
     path = section.get("path")
     if not path or not isinstance(path, str | PathLike) or "://" in str(path):
         return section
-    return {**section, "path": str(folder / Path(path).expanduser())}
+    return {**section, "path": str(folder / os.path.expanduser(path))}  # noqa: PTH111 # It never raises.
 
 
 def _explain(error: ValidationError) -> str:

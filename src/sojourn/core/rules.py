@@ -1,5 +1,6 @@
 """How events become states. Bare activity and a state column are special cases of the rules."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -9,7 +10,8 @@ import numpy as np
 from sojourn.core.arrays import Bools, Ints
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError, DataError
-from sojourn.core.limits import MAX_STATES
+from sojourn.core.graph import fold_state, mark_states
+from sojourn.core.limits import MAX_CELLS, MAX_STATES
 
 ACTIVITY = -1
 IGNORED = -2
@@ -34,58 +36,95 @@ class Rules:
     @classmethod
     def of(cls, job: Job, labels: Mapping[str, float], as_of: float) -> Self:
         """`labels` says when each was first seen. Those from `as_of` on make no state."""
-        options = job.states
-        declared = [*(options.order or ()), *filter(None, [options.initial])]
-        for source, targets in (options.allowed or {}).items():
-            declared += [source, *targets]
+        options, declared = job.states, _declared(job)
         seen = [label for label in labels if labels[label] < as_of]
-        can_lapse = job.timeout or job.input.end or (job.users and job.users.signup)
+        can_lapse = job.timeout or job.input.spells or (job.users and job.users.signup)
         # Of several spellings the job's wins, then the earliest, so that names last between runs.
         seen.sort(key=lambda label: (-labels[label], label))
         named = [options.active, options.inactive] if can_lapse or not job.input.state else []
         spelling = {
-            _fold(name): name
+            fold_state(name): name
             for name in (*seen, *named, *options.enter.values(), *reversed(declared))
         }
 
         enters, activity = _meanings(job, seen)
-        used = set(enters.values()) | ({_fold(options.active)} if activity else set())
+        used = set(enters.values()) | ({fold_state(options.active)} if activity else set())
         timing_out = _timing_out(job, used)
         if used & timing_out or can_lapse:
-            used.add(_fold(options.inactive))
-        states = _ordered(job, {spelling[name] for name in used | set(map(_fold, declared))})
+            used.add(fold_state(options.inactive))
+        states = _ordered(job, {spelling[name] for name in used | set(map(fold_state, declared))})
 
-        code = {_fold(name): index for index, name in enumerate(states)}
+        code = {fold_state(name): index for index, name in enumerate(states)}
         if unknown := sorted(timing_out - code.keys() - spelling.keys()):
             raise ConfigError(f"[states].timeout_from names {unknown[0]!r}, which is not a state.")
-        watched = options.observed == "always" and (job.input.end or not job.input.state)
+        watched = options.observed == "always" and (job.input.spells or not job.input.state)
         action = {label: code[state] for label, state in enters.items()}
         action |= dict.fromkeys(activity, ACTIVITY)
         return cls(
             states,
             np.array([action.get(label, IGNORED) for label in labels], np.int32),
-            code.get(_fold(options.active), -1) if activity else -1,
-            code.get(_fold(options.inactive), -1),
-            code.get(_fold(options.initial or (options.inactive if watched else "")), -1),
-            np.array([_fold(state) in timing_out & used for state in states]),
+            code.get(fold_state(options.active), -1) if activity else -1,
+            code.get(fold_state(options.inactive), -1),
+            code.get(fold_state(options.initial or (options.inactive if watched else "")), -1),
+            np.array([fold_state(state) in timing_out & used for state in states]),
             _permitted(job, code),
         )
 
 
-def _fold(name: str) -> str:
-    return name.strip().casefold()
+@dataclass(frozen=True, eq=False)
+class Join:
+    """One state from several variables: the first of `[states].join` that holds, or the first's."""
+
+    states: tuple[str, ...]
+    table: Ints
+    """The state for each combination of the variables' states. Index -1 stands for unknown."""
+    permitted: Bools | None
+
+    @classmethod
+    def of(cls, job: Job, variables: Mapping[str, Rules]) -> Self:
+        options, main = job.states, variables[job.states.name]
+        shape = [len(it.states) + 1 for it in variables.values()]
+        if math.prod(shape) > MAX_CELLS:
+            raise ConfigError(
+                f"[states].join has more than {MAX_CELLS:,} combinations of states. Join fewer."
+            )
+        names = np.empty(shape, object)
+        names.T[...] = [*main.states, options.inactive]
+        for name, conditions in reversed(options.join.items()):
+            holds = [np.ones(size, np.bool_) for size in shape]
+            for variable, wanted in conditions.items():
+                marks = mark_states(wanted, variables[variable].states, f"[states].join.{name}")
+                holds[list(variables).index(variable)] = np.append(marks, False)
+            names[np.ix_(*holds)] = name
+        known = np.ix_(*(np.arange(len(it.states) + (it.initial < 0)) for it in variables.values()))
+        spelling = {
+            fold_state(it): it for it in [*names[known].flat, *options.join, *_declared(job)]
+        }
+        states = _ordered(job, set(spelling.values()))
+        code = {fold_state(name): index for index, name in enumerate(states)}
+        table = np.array([code.get(fold_state(it), -1) for it in names.flat], np.int32).reshape(
+            shape
+        )
+        return cls(states, table, _permitted(job, code))
+
+
+def _declared(job: Job) -> list[str]:
+    declared = [*(job.states.order or ()), *filter(None, [job.states.initial])]
+    for source, targets in (job.states.allowed or {}).items():
+        declared += [source, *targets]
+    return declared
 
 
 def _meanings(job: Job, labels: list[str]) -> tuple[dict[str, str], list[str]]:
     """The state that each label enters, and the labels that are activity."""
     if job.input.state:
-        return {label: _fold(label) for label in labels}, []
+        return {label: fold_state(label) for label in labels}, []
     if job.input.end:
-        return dict.fromkeys(labels, _fold(job.states.active)), []
-    enter = {_fold(event): _fold(state) for event, state in job.states.enter.items()}
-    enters = {label: enter[_fold(label)] for label in labels if _fold(label) in enter}
-    listed = set(map(_fold, labels if job.states.activity is None else job.states.activity))
-    activity = [label for label in labels if label not in enters and _fold(label) in listed]
+        return dict.fromkeys(labels, fold_state(job.states.active)), []
+    enter = {fold_state(event): fold_state(state) for event, state in job.states.enter.items()}
+    enters = {label: enter[fold_state(label)] for label in labels if fold_state(label) in enter}
+    listed = set(map(fold_state, labels if job.states.activity is None else job.states.activity))
+    activity = [label for label in labels if label not in enters and fold_state(label) in listed]
     if not enters and not activity:
         raise ConfigError(
             "No event before as_of is named in [states].enter or [states].activity. "
@@ -96,10 +135,10 @@ def _meanings(job: Job, labels: list[str]) -> tuple[dict[str, str], list[str]]:
 
 def _timing_out(job: Job, used: set[str]) -> set[str]:
     if job.states.timeout_from is not None:
-        return set(map(_fold, job.states.timeout_from))
+        return set(map(fold_state, job.states.timeout_from))
     if job.input.state or job.input.end:
         return set(used) if job.timeout else set()
-    return {_fold(job.states.active)}
+    return {fold_state(job.states.active)}
 
 
 def _ordered(job: Job, states: set[str]) -> tuple[str, ...]:
@@ -123,7 +162,7 @@ def _permitted(job: Job, code: Mapping[str, int]) -> Bools | None:
         return None
     permitted = np.zeros((len(code), len(code)), np.bool_)
     for source, targets in job.states.allowed.items():
-        permitted[code[_fold(source)], [code[_fold(target)] for target in targets]] = True
+        permitted[code[fold_state(source)], [code[fold_state(target)] for target in targets]] = True
     np.fill_diagonal(permitted, not job.model.continuous)
     return permitted
 

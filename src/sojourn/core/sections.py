@@ -1,7 +1,8 @@
 """The sections of a job, each checked alone."""
 
 import re
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -14,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from sojourn.core.limits import MAX_BUCKETS, MAX_HORIZON, MAX_SEGMENTS
+from sojourn.core.limits import MAX_BUCKETS, MAX_COHORT_SIZE, MAX_HORIZON, MAX_SEGMENTS
 
 CalendarPeriod = Literal["day", "week", "month", "quarter", "year"]
 Name = Annotated[str, Field(min_length=1)]
@@ -24,9 +25,12 @@ Span = Positive | str
 Count = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Moment = Annotated[str, BeforeValidator(str)]
 Cell = str | bool | int
+Names = Annotated[tuple[Name, ...], BeforeValidator(lambda it: [it] if isinstance(it, str) else it)]
+Conditions = dict[Name, Name | tuple[Name, ...]]
+"""For some variables, the states that each may be in."""
 
 # Columns that travel with features, under names that no file's column has.
-END, AMOUNT, EVENT_ID = PAYLOAD = "\tend", "\tamount", "\tid"
+END, AMOUNT, EVENT_ID, TO, STATUS = PAYLOAD = "\tend", "\tamount", "\tid", "\tto", "\tstatus"
 
 SEQUENTIAL = ("drift", "renewal")
 """The families that learn from sequences, and so are fitted to a bounded sample of users."""
@@ -40,6 +44,8 @@ class Section(BaseModel):
 
 
 def _without_password(path: str) -> str:
+    if "\0" in path:
+        raise ValueError("holds a NUL. In a path, write each backslash twice")
     if re.match(r"\w+://[^/@]*:[^@]*@|(.*[?& ])?password ?=", path):
         raise ValueError("holds a password, which runs would record. Put it in the environment")
     return path
@@ -61,6 +67,7 @@ class Table(Section):
     timezone: str = "UTC"
     time_format: Name | None = None
     encoding: str = "utf-8"
+    sheet: Names = ()
     where: dict[Name, Cell | tuple[Cell, ...]] = {}
 
     @property
@@ -121,6 +128,11 @@ class Table(Section):
 class Input(Table):
     time: Name
     end: Name | None = None
+    to: Name | None = None
+    status: Name | None = None
+    censored: Names = ("cens", "censor", "censored", "NA", "NULL")
+    surviving: Name | None = None
+    cohort_size: Annotated[int, Field(ge=1, le=MAX_COHORT_SIZE)] | None = None
     amount: Name | None = None
     amount_per: Literal["row", "period"] | None = None
     event_id: Name | None = None
@@ -134,10 +146,28 @@ class Input(Table):
     @property
     def payload(self) -> dict[str, str]:
         columns = {END: self.end, AMOUNT: self.amount, EVENT_ID: self.amount and self.event_id}
+        columns |= {TO: self.to, STATUS: self.status}
         return {name: column for name, column in columns.items() if column}
 
+    @property
+    def spells(self) -> bool:
+        """Whether a user is inactive once a row has ended, rather than in its `to`."""
+        return bool(self.end and not self.to)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _moves_end_follow_up(cls, keys: Any) -> Any:
+        moves = isinstance(keys, Mapping) and keys.get("to")
+        return {"follow_up": "last_event", **keys} if moves else keys
+
     @model_validator(mode="after")
-    def _spells_are_clear(self) -> Self:
+    def _shape_is_clear(self) -> Self:
+        if self.to and (self.amount or not (self.state and self.end)):
+            raise ValueError("has `to`, so it needs state (moved from) and end, and no amount")
+        if self.status and not self.to:
+            raise ValueError("has a status, which is for rows with `to`. For states, write state")
+        if self.cohort_size and not self.surviving:
+            raise ValueError("has a cohort_size, which is for a survival table. Give surviving")
         if self.end and self.event:
             raise ValueError("has an end, so its rows are spells. Give state rather than event")
         if self.end and self.amount and not self.amount_per:
@@ -200,6 +230,7 @@ class States(Section):
 
 class MainStates(States):
     name: Identifier = "state"
+    join: dict[Name, Conditions] = {}
 
 
 class OtherVariable(States):
@@ -212,6 +243,8 @@ class OtherVariable(States):
     event: Name | None = None
     end: Name | None = None
     time_format: Name | None = None
+    encoding: Name | None = None
+    sheet: Names | None = None
     where: dict[Name, Cell | tuple[Cell, ...]] | None = None
 
 
@@ -239,7 +272,7 @@ class ForecastOptions(Section):
     signups: Count | tuple[Count, ...] | None = None
     split: Name | None = None
     draws: Annotated[int, Field(ge=8, le=100_000)] = 64
-    combinations: dict[Identifier, dict[Name, Name | tuple[Name, ...]]] = {}
+    combinations: dict[Identifier, Conditions] = {}
     lost: tuple[Name, ...] | None = None
     value: dict[Name, Annotated[float, Field(allow_inf_nan=False)]] = {}
     discount: Annotated[float, Field(ge=0, le=10)] = 0.1

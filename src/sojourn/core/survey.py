@@ -68,10 +68,10 @@ def default_as_of(days: Floats, clock: Clock, every_row: bool) -> float:
     end = clock.start(period + 1)
     if every_row or not clock.timezone or clock.local(last).date() == clock.local(end - 1).date():
         return end
-    return end if _dated_by_period(days, clock) else clock.start(period)
+    return end if dated_by_period(days, clock) else clock.start(period)
 
 
-def _dated_by_period(days: Floats, clock: Clock) -> bool:
+def dated_by_period(days: Floats, clock: Clock) -> bool:
     """Whether all rows fall on a period's first day, or on one fixed day of many periods."""
     offsets, periods = set(), set()
     for instant in days[:, 1:].ravel().tolist():

@@ -44,6 +44,11 @@ class Window:
         return window
 
     @property
+    def opening(self) -> float:
+        """The position of `first`."""
+        return self.first if self.clock.continuous else float(self.periods[0])
+
+    @property
     def end(self) -> float:
         """The position of `as_of`."""
         return self.as_of if self.clock.continuous else self.clock.period_of(self.as_of)

@@ -20,10 +20,10 @@ from sojourn.core.graph import mark_states
 from sojourn.core.sections import AMOUNT, END, Input
 from sojourn.evaluation.scores import Graded, Trial
 from sojourn.storage.inputs import Events, plan_input, read_split
+from sojourn.storage.inputs.buffers import floats
 from sojourn.storage.summary import Summary, Users
 
 NAME = "your forecast"
-_VALUE = "forecast"
 _FAULTS = {
     "no user": "no user_id or as_of",
     "no time": "no as_of",
@@ -64,12 +64,8 @@ class OwnForecast:
             raise DataError(f"{path} has no column `state`, and the job has several. Add one.")
         cutoff = summary.window.positions(np.concatenate([it.time for it in chunks]))
         start, value = (
-            np.concatenate([it.features[key] for it in chunks]) for key in (END, AMOUNT)
+            np.concatenate([floats(it.features[key]) for it in chunks]) for key in (END, AMOUNT)
         )
-        # A missing amount is read as 0, but a missing forecast is no forecast of 0.
-        written = (pa.array(it.features[_VALUE]).cast(pa.string()) for it in chunks)
-        given = [pc.match_substring_regex(it, r"\d").fill_null(False) for it in written]
-        value[~np.concatenate(given)] = np.nan
         period = summary.window.positions(start)
         past = np.flatnonzero(np.isfinite(period))
         if not len(past):
@@ -138,7 +134,7 @@ class OwnForecast:
 
 def _read(path: str, job: Job) -> tuple[list[Events], bool]:
     """The file has the layout of spells with an amount, so it is read as they are."""
-    layout = {"time": "as_of", "end": "period_start", "amount": _VALUE, "amount_per": "row"}
+    layout = {"time": "as_of", "end": "period_start", "amount": "forecast", "amount_per": "row"}
     layout |= {"path": path, "timezone": job.input.timezone} | (
         {"time_format": "number"} if job.input.numeric else {}
     )
@@ -150,8 +146,8 @@ def _read(path: str, job: Job) -> tuple[list[Events], bool]:
     try:
         for source in fuller:
             with suppress(ConfigError):
-                plan = plan or plan_input(source, [_VALUE])
-        plan = plan or plan_input(least, [_VALUE])
+                plan = plan or plan_input(source)
+        plan = plan or plan_input(least)
     except (ConfigError, DataError) as error:
         # The reader's cures are keys of the job, and those do not apply to this file.
         first, *rest = re.split(r"(?<=[.?]) (?=[A-Z])", str(error))

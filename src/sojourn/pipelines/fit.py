@@ -13,6 +13,7 @@ from sojourn.evaluation.choosing import SAMPLE, fit_job, possible_moves
 from sojourn.inference.families import Training
 from sojourn.inference.passes import on_cluster
 from sojourn.models.fitted import Fitted
+from sojourn.models.model import Model
 from sojourn.pipelines import ledger
 from sojourn.storage import files
 from sojourn.storage.model_file import read_model, write_model
@@ -30,9 +31,21 @@ def fit(run: Run, saved: str | None = None) -> Run:
     else:
         with on_cluster(run.job.engine.scheduler):
             fitted = replace(_fit(run), as_of=run.manifest.as_of)
-        notes = [*fitted.notes, *fitted.model.notes]
+        notes = [*fitted.notes, *fitted.model.notes, *_churn_note(run.job, fitted)]
     write_model(files.join(run.work, "model.json"), fitted, run.job)
     return ledger.save(ledger.record(ledger.rewind(run, "fit"), "fit", began, notes))
+
+
+def _churn_note(job: Job, fitted: Fitted) -> list[str]:
+    """Those who bring a survival table know the shifted beta-geometric by these two numbers."""
+    if not job.input.surviving or not isinstance(fitted.model, Model):
+        return []
+    return [
+        "The chance of leaving in a period varies between users as "
+        f"Beta({it['alpha']:.3f}, {it['beta']:.3f})."
+        for it in fitted.model.effects()
+        if it.get("alpha") and it.get("beta")
+    ]
 
 
 def _recent_model(run: Run) -> Fitted | None:

@@ -32,7 +32,7 @@ def feed_refusals(run: Run) -> Iterator[str]:
     """Those that more data could lift. They need only the summary."""
     window, job = run.summary.window, run.job
     if job.input.follow_up == "as_of":
-        days = survey_log(read_catalogs(run.work)).days
+        days = survey_log(read_catalogs(run.work), job).days
         days = days[(days[:, 1] >= window.first) & (days[:, 1] < window.as_of)]
         if job.gates.stale and window.clock.timezone:
             yield from _stale(job, window, days)

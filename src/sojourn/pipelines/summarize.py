@@ -18,6 +18,7 @@ from sojourn.storage import files
 from sojourn.storage.catalog import Catalog, bucket_count, events_in, read_catalogs
 from sojourn.storage.inputs import Plan, Split
 from sojourn.storage.inputs.changes import plan_changes
+from sojourn.storage.inputs.survival import cohort_log
 from sojourn.storage.memory import store_events
 from sojourn.storage.postgres import store_query
 from sojourn.storage.runs import Manifest, Run, Source, new_folder, read_latest
@@ -73,7 +74,7 @@ def summarize(
             work=work,
         )
         run = Run(output, manifest, scratch)
-        notes = _input_notes(plans, summary) + _time_notes(run, summary, instant)
+        notes = _input_notes(job, plans, summary) + _time_notes(run, summary, instant)
     return ledger.save(ledger.record(run, "summarize", began, notes))
 
 
@@ -83,13 +84,17 @@ def _tables(job: Job, in_memory: Mapping[str, object], folder: str) -> dict[str,
     for name, (table, _) in job.tables.items():
         # A variable with no path of its own reads the log, wherever that is.
         source = "input" if name != "users" and table.path == job.input.path else name
+        location = files.join(folder, "spill", f"{source}.arrow")
         if source in in_memory or table.query:
-            location = files.join(folder, "spill", f"{source}.arrow")
             if name in in_memory:
                 store_events(in_memory[name], table, location)
             elif source == name:
                 store_query(str(table.database), str(table.query), location)
             table = table.model_copy(update={"path": location})
+        if name == "input" and job.input.surviving:
+            cohort = cohort_log(job, table.path)
+            table = store_events(cohort, table, files.join(folder, "spill", "cohort.arrow"))
+            table = table.model_copy(update={"where": {}})
         tables[name] = table
     return tables
 
@@ -131,8 +136,13 @@ def _run_beam(
     return read_summary(folder)
 
 
-def _input_notes(plans: Iterable[Plan], summary: Summary) -> list[str]:
+def _input_notes(job: Job, plans: Iterable[Plan], summary: Summary) -> list[str]:
     notes = []
+    if job.input.surviving:
+        notes.append(
+            f"The table is read as a cohort of {summary.users:,} users with two rows each; "
+            "[input].cohort_size changes that."
+        )
     for plan in plans:
         notes += [f"Skipped {copy}: it is a copy of {of}." for copy, of in plan.duplicates.items()]
         notes += [f"Skipped {file}: it is {why}." for file, why in plan.skipped.items()]

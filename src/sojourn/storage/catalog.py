@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from sojourn.core.config import Job
 from sojourn.core.limits import MAX_BUCKETS
 from sojourn.core.survey import Survey
 from sojourn.storage import files
@@ -79,9 +80,10 @@ class Catalog(_Record):
         return {name: "string" if name in texts else "double" for name in self.features}
 
 
-def survey_log(catalogs: Mapping[str, Catalog]) -> Survey:
-    """Of all the tables that hold events."""
-    surveys = [it.survey for name, it in catalogs.items() if name != "users"]
+def survey_log(catalogs: Mapping[str, Catalog], job: Job) -> Survey:
+    """Of the tables that set the window. One that is joined to the log does not stretch it."""
+    names = ["input"] if job.states.join else catalogs.keys() - {"users"}
+    surveys = [catalogs[name].survey for name in sorted(names)]
     return Survey.merge(surveys, catalogs["input"].calendar)
 
 

@@ -144,8 +144,9 @@ def read_json(location: str) -> Any:
     try:
         with open_file(location) as file:
             return json.loads(file.read())
-    except (FileNotFoundError, IsADirectoryError, ValueError) as error:
-        raise DataError(f"Cannot read {location} as JSON: {error}") from None
+    except (FileNotFoundError, IsADirectoryError, ValueError, RecursionError) as error:
+        cause = str(error).rstrip(".")
+        raise DataError(f"Cannot read {location} as JSON: {cause}. Check the file.") from None
 
 
 def read_record(location: str, kind: type[Record]) -> Record:

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from sojourn.core.config import Job
-from sojourn.core.errors import ConfigError
+from sojourn.core.errors import ConfigError, DataError
 from sojourn.models import load_model
 from sojourn.models.fitted import Fitted
 from sojourn.models.shocks import Shocks
@@ -33,7 +33,11 @@ def read_model(location: str, job: Job) -> Fitted:
             f"{location} was fitted with {saved.time}, but the job has {_time(job)}. "
             "Use the model's [model].period and time_format, or fit again."
         )
-    return Fitted(_load(saved.model_extra or {}), saved.shocks, saved.backtest, as_of=saved.as_of)
+    try:
+        model = _load(saved.model_extra or {})
+    except DataError as error:
+        raise DataError(f"{location}: {error}") from None
+    return Fitted(model, saved.shocks, saved.backtest, as_of=saved.as_of)
 
 
 def _load(content: dict[str, Any]) -> Any:

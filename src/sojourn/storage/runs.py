@@ -122,11 +122,11 @@ class Run:
     @property
     def tables(self) -> list[str]:
         """The names of those written so far."""
-        found = files.list_folder(self._tables_folder)
+        found = files.list_folder(self.tables_folder)
         return [name for name in found if "." not in name]
 
     @property
-    def _tables_folder(self) -> str:
+    def tables_folder(self) -> str:
         return self.folder if self.manifest.run else files.join(self.work, "tables")
 
     def table(self, name: str) -> pa.Table:
@@ -136,7 +136,7 @@ class Run:
             return pa.concat_tables(statistics_table(it, summary) for it in summary.read_users())
         if name not in self.tables:
             raise ConfigError(f"There is no table {name!r}. Choose from {', '.join(self.tables)}.")
-        return read_table(self._tables_folder, name)
+        return read_table(self.tables_folder, name)
 
     def require(self, stage: Stage) -> None:
         if stage not in self.manifest.stages:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from sojourn.core.arrays import Floats, Ints
-from sojourn.core.rules import IGNORED
+from sojourn.core.rules import IGNORED, Join
 from sojourn.core.sections import AMOUNT, EVENT_ID
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
@@ -17,6 +17,7 @@ from sojourn.kernels.paths import Paths, count_cohorts, count_moves
 from sojourn.kernels.sequences import expand_paths, place_events
 from sojourn.storage.history import Histories
 from sojourn.storage.summary import Users
+from sojourn.transforms.joining import join_paths, with_joined_users
 from sojourn.transforms.profiles import join_profiles, last_features
 from sojourn.transforms.recipe import Recipe
 from sojourn.transforms.tracing import spell_ends, trace
@@ -46,6 +47,8 @@ class Derived:
     def of(cls, tables: Mapping[str, Histories], recipe: Recipe) -> Self:
         histories, window = tables["input"], recipe.window
         features: dict[str, pa.Array] = {}
+        if recipe.job.states.join:
+            histories = with_joined_users(tables, recipe)
         signup, other_rows = np.full(len(histories.key), np.inf), []
         if "users" in tables:
             histories, features, signup, rows = join_profiles(
@@ -56,10 +59,15 @@ class Derived:
         born = window.positions(signup)
 
         paths, rows = trace(histories, recipe, born)
-        seen, counted, variables = np.flatnonzero(np.diff(paths.offsets)), [rows, *other_rows], []
-        if recipe.job.is_network:
-            recipes = [recipe, *recipe.others]
-            variables = [Seen.of(tables, it) for it in recipes]
+        if isinstance(recipe.outcome, Join):
+            paths, began = join_paths(
+                paths, histories.user_id, tables, recipe, recipe.outcome.table
+            )
+            born = np.minimum(born, began)
+        seen, counted = np.flatnonzero(np.diff(paths.offsets)), [rows, *other_rows]
+        recipes = [recipe, *recipe.others]
+        variables = [Seen.of(tables, it) for it in recipes] if recipe.job.is_network else []
+        if recipe.others or variables:
             counted = [
                 rows
                 if name == "users"
@@ -68,9 +76,12 @@ class Derived:
             ]
         return cls(recipe, histories, paths, born, features, seen, np.stack(counted), variables)
 
+    def only(self, users: Ints) -> Self:
+        return replace(self, seen=users)
+
     def partitions(self, sequences: bool = False, most: int = _PARTITION_CELLS) -> Iterator[Users]:
         """Users in groups whose dense counts, and sequences if asked for, stay small."""
-        clock, paths, states = self.recipe.window.clock, self.paths, len(self.recipe.rules.states)
+        clock, paths, states = self.recipe.window.clock, self.paths, len(self.recipe.outcome.states)
         unobserved = self.recipe.window.unobserved(self.recipe.job)
         sequences = (sequences or len(unobserved) > 0) and not clock.continuous
         start = paths.position[paths.offsets[self.seen]]
@@ -115,7 +126,7 @@ class Derived:
 
     def cohort_changes(self) -> Ints:
         """The table of `count_cohorts`, which can be summed over buckets."""
-        grid, paths, states = self.recipe.grid, self.paths, len(self.recipe.rules.states)
+        grid, paths, states = self.recipe.grid, self.paths, len(self.recipe.outcome.states)
         table = np.zeros((2, len(grid.names), grid.ages + 1, states), np.int32)
         cohort = grid.cohort_of(paths.position[paths.offsets[self.seen]], self.born[self.seen])
         count_cohorts(paths, self.seen, cohort, grid.step, self.recipe.axis.to_last_event, table)

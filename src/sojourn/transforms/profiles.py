@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sojourn.core.arrays import Floats, Ints
+from sojourn.core.arrays import Floats, Ints, Keys
 from sojourn.core.sections import END, PAYLOAD
 from sojourn.kernels.paths import last_known
 from sojourn.storage.history import Histories
@@ -28,6 +28,19 @@ def last_features(histories: Histories, first: float, as_of: float) -> dict[str,
     return features
 
 
+def with_users(histories: Histories, user_id: pa.Array, key: Keys) -> Histories:
+    """With more users, who have no events."""
+    keys = np.append(histories.key, key)
+    order = np.argsort(keys, kind="stable")
+    lengths = np.append(np.diff(histories.offsets), np.zeros(len(key), np.int64))[order]
+    return replace(
+        histories,
+        user_id=pa.concat_arrays([histories.user_id, user_id]).take(order),
+        key=keys[order],
+        offsets=np.append(0, np.cumsum(lengths)),
+    )
+
+
 def join_profiles(
     histories: Histories, profiles: Histories, as_of: float
 ) -> tuple[Histories, dict[str, pa.Array], Floats, Ints]:
@@ -44,15 +57,7 @@ def join_profiles(
         )
     logged = pc.is_in(profiles.user_id, value_set=histories.user_id).to_numpy(zero_copy_only=False)
     silent = np.flatnonzero(~logged & (signup < as_of))
-    key = np.append(histories.key, profiles.key[silent])
-    order = np.argsort(key, kind="stable")
-    lengths = np.append(np.diff(histories.offsets), np.zeros(len(silent), np.int64))[order]
-    everyone = replace(
-        histories,
-        user_id=pa.concat_arrays([histories.user_id, profiles.user_id.take(silent)]).take(order),
-        key=key[order],
-        offsets=np.append(0, np.cumsum(lengths)),
-    )
+    everyone = with_users(histories, profiles.user_id.take(silent), profiles.key[silent])
     match = pc.index_in(everyone.user_id, value_set=profiles.user_id)
     features = {
         name: it.take(match) for name, it in last_features(profiles, -np.inf, as_of).items()

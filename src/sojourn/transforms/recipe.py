@@ -11,7 +11,7 @@ from sojourn.core.arrays import Floats
 from sojourn.core.cohorts import CohortGrid
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
-from sojourn.core.rules import Rules
+from sojourn.core.rules import Join, Rules
 from sojourn.core.time import Clock
 from sojourn.core.window import Window
 from sojourn.kernels.paths import Axis
@@ -27,11 +27,19 @@ class Recipe:
     grid: CohortGrid
     axis: Axis
     others: tuple["Recipe", ...]
-    """Of a network's other variables."""
+    """Of the other variables."""
+    outcome: Rules | Join
+    """The states that are counted and forecast."""
+    labels: tuple[str, ...]
 
     @classmethod
     def of(cls, job: Job, catalogs: Mapping[str, Catalog], window: Window) -> Self:
-        rules = Rules.of(job, catalogs[job.input.section].labels, window.as_of)
+        labels = catalogs[job.input.section].labels
+        # In a join, the order and the allowed moves are those of the joined states.
+        own = job.states.model_copy(
+            update={"order": None, "allowed": None} if job.states.join else {}
+        )
+        rules = Rules.of(job.model_copy(update={"states": own}), labels, window.as_of)
         if len(window.unobserved(job)) >= max(len(window.periods) - 1, 1):
             raise ConfigError("[input].outages cover every period of the log. Check their dates.")
         clock, timeout = window.clock, job.timeout
@@ -51,9 +59,10 @@ class Recipe:
         # Another table may begin before the log, and its earlier rows still give a state.
         others = [cls.of(part, catalogs, window) for part in job.parts.values()]
         others = [replace(it, axis=it.axis._replace(first=-np.inf)) for it in others]
-        return cls(
-            job, window, rules, CohortGrid.of(window, len(rules.states)), axis, tuple(others)
-        )
+        variables = {job.states.name: rules} | {it.job.states.name: it.rules for it in others}
+        outcome = Join.of(job, variables) if job.states.join else rules
+        grid = CohortGrid.of(window, len(outcome.states))
+        return cls(job, window, rules, grid, axis, tuple(others), outcome, tuple(labels))
 
     @property
     def declared(self) -> list[Declared]:

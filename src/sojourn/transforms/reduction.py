@@ -71,12 +71,12 @@ class Reduction:
                 refuse_empty(name, tables[name].readings)
             check_labels(len(tables[name].catalog.labels), table)
         catalogs = {name: table.catalog for name, table in tables.items()}
-        recipe = Recipe.of(job, catalogs, Window.of(job, survey_log(catalogs), as_of))
+        recipe = Recipe.of(job, catalogs, Window.of(job, survey_log(catalogs, job), as_of))
         progress.begin("Sessionizing", buckets)
         return cls(folder, buckets, recipe, tables)
 
     def work(self, bucket: int) -> Tally:
-        window, rules = self.recipe.window, self.recipe.rules
+        window, rules = self.recipe.window, self.recipe.outcome
         histories = {name: it.apply(bucket, window.clock) for name, it in self.tables.items()}
         derived = Derived.of(histories, self.recipe)
         states = len(rules.states)
@@ -105,7 +105,7 @@ class Reduction:
             table.release(bucket)
 
     def finish(self, tally: Tally) -> Summary:
-        rules = self.recipe.rules
+        rules = self.recipe.outcome
         summary = Summary(
             folder=self.folder,
             window=self.recipe.window,

@@ -16,8 +16,8 @@ from sojourn.transforms.rejects import Reading, rejected_rows, reread
 
 def refuse_move(histories: Histories, paths: Paths, recipe: Recipe, catalog: Catalog) -> NoReturn:
     """Name the first forbidden move, and the user's last row up to it."""
-    window, states = recipe.window, recipe.rules.states
-    forbidden = ~np.asarray(recipe.rules.permitted)[paths.state[:-1], paths.state[1:]]
+    window, states = recipe.window, recipe.outcome.states
+    forbidden = ~np.asarray(recipe.outcome.permitted)[paths.state[:-1], paths.state[1:]]
     firsts = paths.offsets[(paths.offsets > 0) & (paths.offsets < len(paths.state))]
     forbidden[firsts - 1] = False
     spell = np.argmax(forbidden) + 1
@@ -25,20 +25,25 @@ def refuse_move(histories: Histories, paths: Paths, recipe: Recipe, catalog: Cat
     at, clock = paths.position[spell], window.clock
     limit = clock.after(at) if clock.continuous else clock.start(int(at) + 1)
     own = slice(histories.offsets[user], histories.offsets[user + 1])
+    name = histories.user_id[user].as_py()
     event = own.start + max(np.searchsorted(histories.time[own], limit) - 1, 0)
-    name, source = histories.user_id[user].as_py(), catalog.sources[histories.source[event]]
-    place, instant, table = source.path, histories.time[event], recipe.job.tables["input"][0]
-    for events, row in reread(table, catalog, source, lambda it: it.first <= instant <= it.last):
-        then = np.flatnonzero(events.time == instant)
-        names = events.user.take(then).cast(pa.string()).to_pylist()
-        if name in names:
-            place = f"{place}, row {row[then[names.index(name)]]}"
-            break
+    place = _place(histories, event, name, recipe, catalog) if own.stop > own.start else "[states]"
     raise DataError(
         f"{place}: user {name!r} moves from {states[paths.state[spell - 1]]!r} to "
         f"{states[paths.state[spell]]!r}, which [states].allowed does not list. "
         "Add that transition or correct the row."
     )
+
+
+def _place(histories: Histories, event: int, name: str, recipe: Recipe, catalog: Catalog) -> str:
+    source, instant = catalog.sources[histories.source[event]], histories.time[event]
+    table = recipe.job.tables["input"][0]
+    for events, row in reread(table, catalog, source, lambda it: it.first <= instant <= it.last):
+        then = np.flatnonzero(events.time == instant)
+        names = events.user.take(then).cast(pa.string()).to_pylist()
+        if name in names:
+            return f"{source.path}, row {row[then[names.index(name)]]}"
+    return source.path
 
 
 def refuse_empty(table: str, readings: Sequence[Reading]) -> NoReturn:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Self
 
@@ -77,7 +77,7 @@ class Scoring:
             derived.features[job.forecast.split].take(derived.seen) if job.forecast.split else None
         )
         groups = {
-            name: replace(derived, seen=derived.seen[users])
+            name: derived.only(derived.seen[users])
             for name, users in _groups(split, len(derived.seen))
         }
         outlooks = {name: surveyor.empty(group.cohort_changes()) for name, group in groups.items()}

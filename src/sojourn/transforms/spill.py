@@ -14,7 +14,7 @@ from sojourn.core import progress
 from sojourn.core.arrays import Array, Floats, Ints, Keys
 from sojourn.core.errors import DataError
 from sojourn.core.limits import MAX_LABELS
-from sojourn.core.sections import Table
+from sojourn.core.sections import END, TO, Table
 from sojourn.core.survey import Survey
 from sojourn.core.time import DAY, Clock
 from sojourn.kernels.grouping import NUMERIC_IDS, encode_ids, order_by_bucket
@@ -75,6 +75,11 @@ def spill_splits(splits: Sequence[Split], clock: Clock, folder: str, buckets: in
 
 def _reading(events: Events, split: Split, number: int, clock: Clock, folder: str) -> Reading:
     time, label = events.time, events.label
+    if (target := events.features.get(TO)) is not None and label is not None:
+        # A move's end is an event too, of the state that it leads to.
+        time = np.append(time, events.features[END].to_numpy())
+        label = label.cast(pa.string())
+        label = pa.concat_arrays([label, pc.coalesce(target, label)]).dictionary_encode()
     time.flags.writeable = False
     first, last = time.min(initial=np.inf), time.max(initial=-np.inf)
     days: Floats = np.empty((0, 3))

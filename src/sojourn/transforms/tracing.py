@@ -1,9 +1,13 @@
-"""From one table's events or spells to paths."""
+"""From one table's events, spells or moves to paths."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sojourn.core.arrays import Floats, Ints
-from sojourn.core.sections import END
+from sojourn.core.errors import DataError
+from sojourn.core.rules import IGNORED
+from sojourn.core.sections import END, TO
 from sojourn.core.time import DAY
 from sojourn.kernels.paths import Machine, Paths, trace_paths
 from sojourn.kernels.spells import resolve_spells, settle_ends
@@ -13,9 +17,11 @@ from sojourn.transforms.recipe import Recipe
 
 def trace(histories: Histories, recipe: Recipe, born: Floats) -> tuple[Paths, Ints]:
     """The paths, and the rows as `trace_paths` counts them."""
-    window, rules = recipe.window, recipe.rules
+    window, rules, source = recipe.window, recipe.rules, recipe.job.input
     events, action = (histories.offsets, histories.time, histories.value), rules.action
-    if recipe.job.input.end:
+    if source.to:
+        events, action = _moves(histories, recipe), np.append(action, np.int32(IGNORED))
+    elif source.end:
         bridge = DAY if window.clock.timezone and not window.clock.continuous else 0.0
         offsets, start, value = events
         ends = spell_ends(histories, recipe)
@@ -24,13 +30,40 @@ def trace(histories: Histories, recipe: Recipe, born: Floats) -> tuple[Paths, In
         )
         action = np.append(action, np.int32(rules.inactive))
     # A state column says nothing of the time before a user's first row.
-    waits = bool(recipe.job.input.end or not recipe.job.input.state)
+    waits = source.spells or not source.state
     machine = Machine(action, rules.active, rules.inactive, rules.times_out, waits)
     paths, rows = trace_paths(*events, born, recipe.axis, machine)
-    if recipe.job.input.end:
-        inside = (histories.time >= window.first) & (histories.time < window.as_of)
-        rows = np.array([inside.sum(), 0, 0])
+    if source.end:
+        inside = (histories.time >= recipe.axis.first) & (histories.time < window.as_of)
+        rows = np.array([inside.sum(), 0, rows[2] * bool(source.to)])
     return paths, rows
+
+
+def _moves(histories: Histories, recipe: Recipe) -> tuple[Ints, Floats, Ints]:
+    """An event at each end of a row. That of a row with no move only extends follow-up."""
+    labels, start, end = recipe.labels, histories.time, histories.features[END].to_numpy()
+    target = pc.index_in(histories.features[TO].cast(pa.string()), pa.array(labels))
+    target = target.fill_null(len(labels)).to_numpy()
+    user = np.repeat(np.arange(len(histories.key)), np.diff(histories.offsets))
+    moved = np.flatnonzero((target < len(labels)) & (end < recipe.window.as_of))
+    moved = moved[np.lexsort((histories.value[moved], end[moved], start[moved], user[moved]))]
+    alike = np.all([np.diff(it[moved]) == 0 for it in (user, start, end, histories.value)], axis=0)
+    for row in moved[1:][alike & (np.diff(recipe.rules.action[target[moved]]) != 0)][:1]:
+        raise DataError(
+            f"User {histories.user_id[user[row]].as_py()!r} moves from "
+            f"{labels[histories.value[row]]!r} to several states at "
+            f"{recipe.window.clock.text(end[row])}. If there is a row for each possible move, set "
+            "[input].status to the column that is 1 for the move that happened."
+        )
+    # A row that is still open at as_of shows that the user was followed until then.
+    cut = (start < recipe.window.as_of) & (end >= recipe.window.as_of)
+    end = np.where(cut, np.nextafter(recipe.window.as_of, -np.inf), end)
+    time, value = (
+        np.append(start, end),
+        np.append(histories.value, np.where(cut, len(labels), target)),
+    )
+    order = np.lexsort((time, np.tile(user, 2)))
+    return 2 * histories.offsets, time[order], value[order].astype(np.uint16)
 
 
 def spell_ends(histories: Histories, recipe: Recipe) -> Floats:

@@ -43,7 +43,7 @@ class Seen:
             (state >= 0) & (histories.time >= recipe.axis.first) & (histories.time < window.as_of)
         )
         rows = rows[np.lexsort((state[rows], histories.time[rows], user[rows]))]
-        rows = rows[_is_last(user[rows], histories.time[rows])]
+        rows = rows[is_last(user[rows], histories.time[rows])]
         offsets = user[rows].searchsorted(np.arange(len(histories.key) + 1))
         return cls(recipe, histories.user_id, offsets, histories.time[rows], state[rows])
 
@@ -66,7 +66,7 @@ class Seen:
             time = np.maximum(time, 0)
         kept = (time >= 0) & (time <= (end - start)[user])
         user, time, state = user[kept], time[kept], state[kept]
-        kept = _is_last(user, time)
+        kept = is_last(user, time)
         user, time, state = user[kept], time[kept], state[kept]
 
         first = np.diff(user, prepend=-1) != 0
@@ -102,7 +102,7 @@ def observe(
     unit, span = variables[0].recipe.window.clock.unit, end - start
 
     # Earlier jumps of a tie move back, so that none passes the end of follow-up.
-    last = np.flatnonzero(_is_last(user, time))
+    last = np.flatnonzero(is_last(user, time))
     tie, count = last.searchsorted(np.arange(len(user))), np.cumsum(jumps)
     later = count[last[tie]] - count
     previous = np.append(-1, last)[tie]
@@ -124,6 +124,6 @@ def count_rows(histories: Histories, table: str, recipes: list[Recipe], users: p
     return np.array([inside.sum(), (inside & ~used).sum(), 0])
 
 
-def _is_last(user: Ints, time: Array) -> Array:
+def is_last(user: Ints, time: Array) -> Array:
     """Of the rows that share a user and a time."""
     return np.append((np.diff(user) != 0) | (np.diff(time) != 0), True)[: len(user)]

@@ -58,7 +58,7 @@ def survey_parquet(file: InputFile, source: Table, wanted: Wanted, keys: Iterabl
         metadata, schema = parquet.metadata, parquet.schema_arrow
         if not metadata.num_rows:
             return Survey(Parquet(file.path, {}), wanted, [], [])
-        found = locate(wanted, list(addresses(schema)), keys)
+        found = locate(wanted, list(addresses(schema, bool(wanted))), keys)
         groups = range(metadata.num_row_groups)
         times: list[str] = []
         if _needs_sample(schema, found.get(source.dated)):
@@ -74,7 +74,7 @@ def survey_ipc(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[st
     with open_file(file.path) as stream:
         reader = pa.ipc.open_file(stream)
         schema, batches, length = reader.schema, reader.num_record_batches, reader.count_rows()
-    found = locate(wanted, list(addresses(schema)), keys)
+    found = locate(wanted, list(addresses(schema, bool(wanted))), keys)
     tops = {address[0] for address in found.values()}
     layout = Ipc(file.path, found, [at for at, name in enumerate(schema.names) if name in tops])
     sampled = _needs_sample(schema, found.get(source.dated))

@@ -10,24 +10,37 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.errors import ConfigError, DataError
-from sojourn.core.sections import AMOUNT, END, Table
+from sojourn.core.sections import Table
 from sojourn.storage.inputs.buffers import whole
 
 Address = tuple[str, ...]
 """A column's name in a file, followed by the names of fields nested in it."""
 
 Wanted = Mapping[str, str]
-"""Each column name that the job gives, and the key that gives it."""
+"""Each column name that the job gives, and the key that gives it. With none, all are wanted."""
 
+_COLUMN_KEYS = [
+    "user",
+    "time",
+    "state",
+    "event",
+    "end",
+    "signup",
+    "to",
+    "status",
+    "amount",
+    "event_id",
+]
 _SHOWN = 40
+_MOST_UNASKED = 1_000
 
 
 def wanted_columns(source: Table, features: Sequence[str]) -> Wanted:
-    keys = {"user": source.user, "time": source.time, "state": source.state, "event": source.event}
-    named = {name: f"[{source.section}].{key}" for key, name in keys.items() if name}
-    roles = {END: "end" if source.section == "input" else "signup", AMOUNT: "amount"}
-    for role, name in source.payload.items():
-        named[name] = f"[{source.section}].{roles.get(role, 'event_id')}"
+    keys = {key: getattr(source, key, None) for key in _COLUMN_KEYS}
+    used = {source.user, source.time, source.label, *source.payload.values()} - {None}
+    named = {
+        name: f"[{source.section}].{key}" for key, name in keys.items() if name and name in used
+    }
     return dict.fromkeys(features, "features") | dict.fromkeys(source.where, "where") | named
 
 
@@ -42,6 +55,8 @@ def locate(
 ) -> dict[str, Address]:
     """Where each wanted column is. One that only a partition supplies is left out."""
     names, keys, found = [".".join(address) for address in present], list(partitions), {}
+    if not wanted:
+        return {name: present[names.index(name)] for name in names[:_MOST_UNASKED] if name.strip()}
     for name, key in wanted.items():
         places = [place for place, other in enumerate(names) if other == name]
         if not places and name not in keys:
@@ -56,12 +71,12 @@ def locate(
     return found
 
 
-def addresses(fields: Iterable[pa.Field]) -> Iterator[Address]:
+def addresses(fields: Iterable[pa.Field], lists: bool = True) -> Iterator[Address]:
     """Every column of a schema, with structs opened up."""
     for field in fields:
         if pa.types.is_struct(field.type):
-            yield from ((field.name, *rest) for rest in addresses(field.type))
-        else:
+            yield from ((field.name, *rest) for rest in addresses(field.type, lists))
+        elif lists or not pa.types.is_nested(field.type):
             yield (field.name,)
 
 

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from sojourn.core.errors import ConfigError
+from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.sections import Table
 from sojourn.storage.inputs.buffers import wrap
 from sojourn.storage.inputs.clock import FIRST_YEAR, LAST_YEAR
 from sojourn.storage.inputs.dates import translate
 from sojourn.storage.inputs.times import (
+    DAY_NUMBERS,
     MARGIN,
     POINT,
     Convention,
@@ -35,7 +36,8 @@ def decide(
             return Convention(_vote(sample, columns, source, commas_likely))
         return Convention()
     if source.time_format:
-        translate(source.time_format)
+        if source.time_format != DAY_NUMBERS:
+            translate(source.time_format)
         return Convention()
     if any(np.isfinite(values).any() for values in readings(sample, source).values()):
         return Convention(_vote(sample, columns, source, commas_likely))
@@ -60,13 +62,31 @@ def check_readable(
     cure = (
         f"Correct time_format, which is {source.time_format!r}."
         if source.time_format
-        else 'Set time_format to "number" for a plain numeric axis, or to a pattern such as '
-        '"%d/%m/%Y %H:%M". Save a spreadsheet\'s day numbers as dates.'
+        else f'Set time_format to "number" for a plain numeric axis, to "{DAY_NUMBERS}" for a '
+        'spreadsheet\'s day numbers, or to a pattern such as "%d/%m/%Y %H:%M".'
     )
     raise ConfigError(
         f"{source.path}: the time column is {source.dated!r}, but its values, such as "
         f"{sample[0].as_py()[:60]!r}, cannot be read as times. {cure}"
     )
+
+
+def check_unswapped(column: pa.Array, source: Table) -> None:
+    """A spreadsheet that opens another locale's dates converts those it can, day for month."""
+    text = as_text(column).drop_null().unique()
+    converted = text.filter(wrap(matches(text, r"^\d{4}-\d\d-\d\d")))
+    left = text.filter(wrap(matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d\d")))
+    if (
+        len(left) > 1
+        and len(converted)
+        and matches(converted, r"^\d{4}-\d\d-(0\d|1[0-2])").all()
+        and not matches(left, r"^(0?\d|1[0-2])[-/.](0?\d|1[0-2])[-/.]").any()
+    ):
+        raise DataError(
+            f"{source.dated!r} holds text like {left[0].as_py()!r} beside dates like "
+            f"{converted[0].as_py()!r}, so the spreadsheet has swapped the days and months that it "
+            "could. Use the file that it was opened from."
+        )
 
 
 def _vote(

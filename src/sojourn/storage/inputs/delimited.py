@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -26,6 +27,8 @@ from sojourn.storage.inputs.text import TextFile
 
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 100
+_LIKENESS_ROWS = 5
+_FIGURES = re.compile(r"^\W*\d|\d{4}")
 _quoting = cache(Quoting)
 
 
@@ -122,19 +125,30 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 
 def _find_header(head: str, needed: set[str]) -> Header:
-    """The first row that holds the needed names or, for the error's sake, the likeliest row."""
-    best, best_score = Header(",", [], 0, 0), (-1, -1)
+    """The first row that holds the needed names or else, of those with the most, the likeliest."""
+    ranked = [((-1, 0, 0), Header(",", [], 0, 0))]
     for separator in sorted(_SEPARATORS, key=head[:1000].count, reverse=True):
-        lines = io.StringIO(head, newline="")
+        lines, headers = io.StringIO(head, newline=""), []
         lines.seek(head.startswith("\ufeff"))
         for rows, names in enumerate(itertools.islice(_records(lines, separator), _TITLE_ROWS), 1):
-            score = len(needed.intersection(map(fold, names))), sum(map(bool, names))
-            if score > best_score:
-                size = len(head[: lines.tell()].encode())
-                best, best_score = Header(separator, names, rows, size), score
-                if score[0] == len(needed):
-                    return best
-    return best
+            headers.append(Header(separator, names, rows, len(head[: lines.tell()].encode())))
+            if needed and needed <= set(map(fold, names)):
+                return headers[-1]
+        filled = [it for it in headers if any(it.names)]
+        for at, it in enumerate(filled):
+            below = [other.names for other in filled[at + 1 : at + 1 + _LIKENESS_ROWS]]
+            score = len(needed.intersection(map(fold, it.names))), *_likeness(it.names, below)
+            ranked.append((score, it))
+    return max(ranked, key=lambda it: it[0])[1]
+
+
+def _likeness(names: Sequence[str], below: Sequence[Sequence[str]]) -> tuple[int, int]:
+    """A header is a row of words, above rows as wide that hold numbers or dates."""
+    words = [bool(name.strip()) and not _FIGURES.search(name) for name in names]
+    alike = [row for row in below if len(row) == len(names) > 1]
+    figures = [any(_FIGURES.search(cell) for cell in column) for column in zip(*alike, strict=True)]
+    heads = any(word and figure for word, figure in zip(words, figures, strict=False))
+    return heads * len(alike) * sum(words), sum(words)
 
 
 def _width(names: Sequence[str], sample: Sequence[Sequence[str]]) -> int:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.arrays import Bools, Floats, Ints
-from sojourn.core.sections import AMOUNT, END, EVENT_ID, Table
+from sojourn.core.sections import AMOUNT, END, EVENT_ID, STATUS, TO, Table
 from sojourn.storage.inputs import payload, values
 from sojourn.storage.inputs.buffers import flags, texts, wrap
 from sojourn.storage.inputs.clock import EARLIEST, LATEST
@@ -79,17 +79,27 @@ def clean(rows: Rows, source: Table, features: Sequence[str], convention: Conven
     if carried := source.payload.get(END):
         ends = values.plain(columns[carried])
         end = payload.read_ends(ends, source, convention)
-        role = "end" if source.section == "input" else "signup"
+        role = "signup" if source.section == "users" else "end"
         reject(f"unreadable {role}", np.isnan(end), ends)
         reject("ends before it starts", end < time if role == "end" else None, ends)
         extras[END] = wrap(end)
     if carried := source.payload.get(AMOUNT):
         amounts = values.plain(columns[carried])
         amount = payload.read_amounts(amounts, source, convention)
-        reject("unreadable amount", np.isnan(amount), amounts)
-        extras[AMOUNT] = wrap(amount)
+        reject("unreadable amount", flags(pc.is_nan(amount)), amounts)
+        extras[AMOUNT] = amount
     if carried := source.payload.get(EVENT_ID):
         extras[EVENT_ID] = values.as_text(columns[carried])
+    if carried := source.payload.get(TO):
+        moved = ~payload.passes(columns[carried], getattr(source, "censored", ()))
+        if status := source.payload.get(STATUS):
+            happened = payload.passes(columns[status], (1, True, "yes"))
+            known = happened | payload.passes(columns[status], (0, False, "no"))
+            reject("unreadable status", ~known, columns[status])
+            moved &= happened
+            extras[STATUS] = wrap(happened.astype(np.float64))
+        reject("no end", np.isinf(end))
+        extras[TO] = values.keep_where(values.as_text(columns[carried]), moved)
     if label is not None:
         reject("no state" if source.state else "no event", _nulls(label))
 

@@ -3,16 +3,19 @@
 import codecs
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
-from sojourn.core.errors import DataError
+from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.sections import Table
 from sojourn.storage.files import open_file
 from sojourn.storage.inputs.columnar import survey_ipc, survey_parquet
 from sojourn.storage.inputs.columns import Wanted
+from sojourn.storage.inputs.containers import Member, Sheet, list_members, list_sheets
+from sojourn.storage.inputs.conventions import check_unswapped
 from sojourn.storage.inputs.delimited import survey_delimited
 from sojourn.storage.inputs.json_lines import survey_json_lines
 from sojourn.storage.inputs.listing import InputFile
-from sojourn.storage.inputs.rows import Survey
+from sojourn.storage.inputs.rows import Survey, blaming, gather
 from sojourn.storage.inputs.text import TextFile
 
 _COLUMNAR = {b"PAR1": survey_parquet, b"ARROW1": survey_ipc}
@@ -21,34 +24,85 @@ _COMPRESSIONS = {
     b"BZh": "bz2",
     b"\x28\xb5\x2f\xfd": "zstd",
     b"\x04\x22\x4d\x18": "lz4",
+    b"\xfd7zXZ": "xz",
 }
+_ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _UNREAD = {
-    b"PK\x03\x04": "a zip archive or a workbook",
-    b"\xd0\xcf\x11\xe0": "a workbook",
-    b"\xfd7zXZ": "an xz archive",
     b"Obj\x01": "Avro",
     b"SQLite format": "a SQLite database",
     b"\xff\xff\xff\xff": "an Arrow stream",
+    b"%PDF": "a PDF",
 }
 
 
-def survey(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> Survey | None:
-    """None if it holds only white space. `keys` are the columns that its partitions supply."""
+def survey(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> list[Survey]:
+    """One for each table in the file. `keys` are the columns that its partitions supply."""
     with open_file(file.path) as stream:
         magic = stream.read(16)
     for start, survey_columnar in _COLUMNAR.items():
         if magic.startswith(start):
-            return survey_columnar(file, source, wanted, keys)
+            return [survey_columnar(file, source, wanted, keys)]
+    if magic.startswith(_ZIP) and (members := list_members(file)) is not None:
+        return [seen for it in members for seen in _survey_inside(it, source, wanted, keys)]
+    if magic.startswith((_ZIP, _OLD_WORKBOOK)):
+        return _survey_workbook(file, source, wanted, keys)
+    text = TextFile(file.path, file.size, None, source.encoding)
+    return _survey_text(text, magic, source, wanted, keys)
+
+
+def _survey_text(
+    text: TextFile, magic: bytes, source: Table, wanted: Wanted, keys: Iterable[str]
+) -> list[Survey]:
+    """There is none if it holds only white space."""
     for start, kind in _UNREAD.items():
         if magic.startswith(start):
             raise DataError(f"this is {kind}. Save its rows as CSV, JSON Lines or Parquet.")
     codec = next((name for start, name in _COMPRESSIONS.items() if magic.startswith(start)), None)
-    text = TextFile(file.path, file.size, codec, source.encoding)
+    text = replace(text, compression=codec)
     head = text.head()
     content = head.removeprefix(codecs.BOM_UTF8).lstrip()
     if not content and not any(block.strip() for block in text.blocks(len(head), None, len)):
-        return None
+        return []
     if b"\0" in content[:4]:
         raise text.undecodable()
-    is_json = re.match(rb"\{|\[\s*[{\]]", content) or re.search(r"\.(nd)?jsonl?\b[^/]*$", file.path)
-    return (survey_json_lines if is_json else survey_delimited)(text, head, source, wanted, keys)
+    is_json = re.match(rb"\{|\[\s*[{\]]", content) or re.search(r"\.(nd)?jsonl?\b[^/]*$", text.name)
+    return [(survey_json_lines if is_json else survey_delimited)(text, head, source, wanted, keys)]
+
+
+def _survey_inside(
+    part: Member | Sheet, source: Table, wanted: Wanted, keys: Iterable[str]
+) -> list[Survey]:
+    with blaming(repr(part.name)):
+        with part.open() as stream:
+            magic = stream.read(16)
+        if magic.startswith((*_COLUMNAR, _ZIP, _OLD_WORKBOOK)):
+            raise DataError("only text is read from inside an archive. Unpack it.")
+        encoding = source.encoding if isinstance(part, Member) else "utf-8"
+        text = TextFile(part.file.path, part.size, None, encoding, part)
+        return _survey_text(text, magic, source, wanted, keys)
+
+
+def _survey_workbook(
+    file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]
+) -> list[Survey]:
+    """The sheets that the job names, or else the one that holds its columns."""
+    found: dict[str, Survey] = {}
+    lacking = []
+    for sheet in list_sheets(file, source.sheet):
+        try:
+            found |= dict(
+                zip([sheet.name], _survey_inside(sheet, source, wanted, keys), strict=False)
+            )
+        except ConfigError as error:
+            lacking.append(error)
+    if lacking and (source.sheet or not found):
+        raise lacking[0]
+    if len(found) > 1 and wanted and not source.sheet:
+        raise ConfigError(
+            f"the sheets {', '.join(map(repr, found))} all hold the job's columns. Set sheet in "
+            f"[{source.section}] to one of them, or to a list."
+        )
+    for seen in found.values():
+        for rows in gather(seen.layout.read(0, None)) if source.dated in seen.found else ():
+            check_unswapped(rows.columns[source.dated], source)
+    return list(found.values())

@@ -8,10 +8,10 @@ import codecs
 import io
 import itertools
 import json
-import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,9 @@ _TYPING_LINES = 16
 _SEARCH_BYTES = 16 << 20
 
 Record = dict[str, Any]
+
+# An id may look like a fraction, and then every digit counts.
+_decode = json.JSONDecoder(parse_float=Decimal, parse_constant=lambda _: None).decode
 
 
 @dataclass(frozen=True)
@@ -96,8 +99,8 @@ class JsonLines(Layout):
     def _column(self, name: str, values: Sequence[Any]) -> pa.Array:
         """Numbers if all are, else text."""
         kinds = {type(value) for value in values if value is not None}
-        numeric, dtype = ({int}, np.int64) if name in self.exact else ({int, float}, np.float64)
-        if kinds and kinds <= numeric and all(abs(value or 0) < 2**63 for value in values):
+        numeric, dtype = ({int}, np.int64) if name in self.exact else ({int, Decimal}, np.float64)
+        if kinds and kinds <= numeric and all(-(2**63) < (value or 0) < 2**63 for value in values):
             valid = np.array([value is not None for value in values])
             return wrap(np.array([value or 0 for value in values], dtype), valid)
         spelled = [_spell(value) for value in values]
@@ -111,7 +114,7 @@ def survey_json_lines(
     if not records:
         raise DataError("this is not JSON Lines. Save it with one whole object on each line.")
     try:
-        found = locate(wanted, _addresses(records[:1]), keys)
+        found = locate(wanted, _addresses(records[:1] if wanted else records), keys)
         if any(".".join(address) != name for name, address in found.items()):
             found = locate(wanted, _addresses(records), keys)
     except ConfigError:
@@ -126,8 +129,8 @@ def survey_json_lines(
 
 def _record(line: bytes) -> Record | None:
     try:
-        record = json.loads(line.decode().removeprefix("\ufeff"))
-    except (ValueError, RecursionError):
+        record = _decode(line.decode().removeprefix("\ufeff"))
+    except (ValueError, ArithmeticError, RecursionError):
         return None
     return record if isinstance(record, dict) else None
 
@@ -162,10 +165,8 @@ def _get(value: Any, address: Address) -> Any:
 
 def _spell(value: Any) -> str:
     """Empty for what is not a single value."""
-    if isinstance(value, float):
-        if not math.isfinite(value):
-            return ""
-        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else f"{value!r}"
+    if isinstance(value, Decimal):
+        return str(int(value) if value.copy_abs() < 2**53 and value == int(value) else value)
     if isinstance(value, int):
         return json.dumps(value)
     return value if isinstance(value, str) else ""

@@ -53,7 +53,7 @@ def list_files(
         if name != path and any(f"{name}/".startswith(f"{entry}/") for entry in ours):
             continue
         place = _locate(name, location, path)
-        if name != path and _DOCUMENT.fullmatch(info.base_name):
+        if name != path and is_document(info.base_name):
             skipped[place] = "not data"
         elif not info.size:
             skipped[place] = "empty"
@@ -64,6 +64,14 @@ def list_files(
         seen = f" What is there is {reasons}." if skipped else ""
         raise ConfigError(f"There are no files to read at {location}.{seen} Correct {key}.")
     return files, skipped
+
+
+def is_document(name: str) -> bool:
+    return bool(_DOCUMENT.fullmatch(name))
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "_", "~$"))
 
 
 def _modified(system: fs.FileSystem, info: fs.FileInfo) -> int:
@@ -138,7 +146,7 @@ def _walk(system: fs.FileSystem, info: fs.FileInfo, pattern: list[str]) -> Itera
                 f"{info.path} is a Delta or Hudi table, whose files include deleted and replaced "
                 "rows. Export it as plain Parquet."
             )
-        hidden = name.startswith((".", "_", "~$")) and name[0] != part[0]
+        hidden = is_hidden(name) and name[0] != part[0]
         if not hidden and fnmatchcase(name, part):
             yield from _walk(system, child, pattern if part == "**" else rest)
 

@@ -24,7 +24,9 @@ def passes(column: pa.Array, wanted: Cell | tuple[Cell, ...]) -> Bools:
         str(it).strip().lower() for it in (wanted if isinstance(wanted, tuple) else [wanted])
     ]
     spelled += [f"{it}.0" for it in spelled if it.isdigit()]
-    return flags(pc.is_in(pc.utf8_lower(as_text(column).fill_null("")), texts(spelled)))
+    return flags(pc.is_in(pc.utf8_lower(as_text(column)), texts(spelled))) | (
+        "" in spelled and flags(as_text(column).is_null())
+    )
 
 
 def read_ends(column: pa.Array, source: Table, convention: Convention) -> Floats:
@@ -45,16 +47,15 @@ def decimal_mark(columns: Iterator[pa.Array], source: Table, commas_likely: bool
     return decide(sample, bare, _as_numbers(source), commas_likely).reading
 
 
-def read_amounts(column: pa.Array, source: Table, convention: Convention) -> Floats:
-    """Zero where there is none; NaN if unread."""
+def read_amounts(column: pa.Array, source: Table, convention: Convention) -> pa.Array:
+    """Null where there is none; NaN if unread."""
     if is_number(column):
         amount = floats(column).copy()
     else:
         marked = Convention(convention.decimal_mark)
         amount = read_times(_without_currency(column), _as_numbers(source), marked).copy()
     amount[~np.isfinite(amount)] = np.nan
-    amount[_is_missing(column, amount)] = 0
-    return amount
+    return wrap(amount, ~_is_missing(column, amount))
 
 
 def _is_missing(column: pa.Array, read: Floats) -> Bools:
@@ -73,5 +74,5 @@ def _without_currency(column: pa.Array) -> pa.Array:
     text = as_text(column)
     if not (characters(text).view(np.int8) <= ord("(")).any():  # As signed bytes: non-ASCII too.
         return text
-    text = pc.replace_substring_regex(text, r"\s*\p{Sc}\s*", "")
+    text = pc.replace_substring_regex(text, r"\s*\p{Sc}\s*|\s*%$", "")
     return pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")

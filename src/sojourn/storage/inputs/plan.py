@@ -79,39 +79,40 @@ def plan_files(
 ) -> Plan:
     """Reads the start of each file, and more only if that leaves the times in doubt."""
     wanted, skipped = wanted_columns(source, features), {}
-    surveys: dict[str, Survey] = {}
-    constants: dict[str, dict[str, str]] = {}
+    surveys: dict[str, list[tuple[Survey, dict[str, str]]]] = {}
     for file in files:
         with blaming(file.path):
             keys = partitions(file.path)
-            if seen := survey(file, source, wanted, keys):
-                surveys[file.path], constants[file.path] = seen, _constants(wanted, seen, keys)
+            if tables := survey(file, source, wanted, keys):
+                surveys[file.path] = [(seen, _constants(wanted, seen, keys)) for seen in tables]
             else:
                 skipped[file.path] = "empty"
     files = [file for file in files if file.path in surveys]
-    duplicates = find_duplicates(files, {path: (*constants[path].items(),) for path in surveys})
+    duplicates = find_duplicates(
+        files, {path: (*it[0][1].items(),) for path, it in surveys.items()}
+    )
     files = [file for file in files if file.path not in duplicates]
     splits = [
-        Split(path, index, extent, seen.layout, constants[path], source, tuple(features))
-        for path, seen in surveys.items()
-        if path not in duplicates
-        for index, extent in enumerate(seen.extents)
+        Split(file.path, index, extent, layout, constants, source, tuple(features))
+        for file in files
+        for index, (extent, layout, constants) in enumerate(
+            (extent, seen.layout, constants)
+            for seen, constants in surveys[file.path]
+            for extent in seen.extents
+        )
     ]
-    convention = known or _convention(source, splits, surveys, constants)
+    convention = known or _convention(source, splits, [it for of in surveys.values() for it in of])
     decided = tuple(replace(split, convention=convention) for split in splits)
     return Plan(tuple(files), duplicates, skipped, decided, convention)
 
 
 def _convention(
-    source: Table,
-    splits: list[Split],
-    surveys: dict[str, Survey],
-    constants: dict[str, dict[str, str]],
+    source: Table, splits: list[Split], surveys: list[tuple[Survey, dict[str, str]]]
 ) -> Convention:
-    times = [time for seen in surveys.values() for time in seen.times]
-    times += [known[source.dated] for known in constants.values() if source.dated in known]
+    times = [time for seen, _ in surveys for time in seen.times]
+    times += [constants[source.dated] for _, constants in surveys if source.dated in constants]
     sample = texts(times)
-    commas_likely = any(seen.commas_likely for seen in surveys.values())
+    commas_likely = any(seen.commas_likely for seen, _ in surveys)
     convention = decide(sample, _column(splits, source.dated), source, commas_likely)
     check_readable(sample, _column(splits, source.dated), source, convention)
     if amount := source.payload.get(AMOUNT):

@@ -1,7 +1,10 @@
 """What the reader of each format provides: a file's layout, and its rows before cleaning."""
 
+import lzma
+import zipfile
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,6 +20,7 @@ from sojourn.storage.inputs.values import as_text
 CHUNK_ROWS = 1 << 20
 CHUNK_BYTES = 64 << 20
 VALUE_LENGTH = 100
+_DAMAGED = lzma.LZMAError, zipfile.BadZipFile, zlib.error, NotImplementedError
 
 
 class Extent(NamedTuple):
@@ -55,7 +59,7 @@ class Survey(NamedTuple):
     """What a quick look at a file shows."""
 
     layout: Layout
-    found: Iterable[str]
+    found: Collection[str]
     """The wanted columns that the file itself holds."""
     extents: Sequence[Extent]
     times: Sequence[str]
@@ -96,7 +100,7 @@ def blaming(place: str) -> Iterator[None]:
         raise type(error)(f"{place}: {error}") from None
     except MemoryError:
         raise
-    except (pa.ArrowException, OSError, EOFError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, EOFError, UnicodeError, *_DAMAGED) as error:
         raise DataError(
             f"Cannot read {place}: {str(error)[:300].strip().rstrip('.')}. "
             "Export it again, or leave it out of [input].path."

@@ -1,17 +1,19 @@
 """Text files as blocks of whole rows in UTF-8, whatever their compression and encoding."""
 
 import codecs
-import io
 import itertools
+import lzma
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import IO
 
 import pyarrow as pa
 
 from sojourn.core.errors import DataError
 from sojourn.storage.files import open_file
 from sojourn.storage.inputs.buffers import blob
+from sojourn.storage.inputs.containers import Member, Sheet
 from sojourn.storage.inputs.rows import Extent
 
 HEAD_BYTES = 1 << 16
@@ -31,6 +33,11 @@ class TextFile:
     size: int
     compression: str | None
     encoding: str
+    inside: Member | Sheet | None = None
+
+    @property
+    def name(self) -> str:
+        return self.inside.name if self.inside else self.path
 
     @property
     def is_utf8(self) -> bool:
@@ -38,7 +45,7 @@ class TextFile:
 
     @property
     def is_seekable(self) -> bool:
-        return self.is_utf8 and not self.compression
+        return self.is_utf8 and not self.compression and not self.inside
 
     def head(self, size: int = HEAD_BYTES) -> bytes:
         """The first whole lines, with any byte-order mark."""
@@ -99,12 +106,16 @@ class TextFile:
         return data
 
     @contextmanager
-    def _open(self, start: int) -> Iterator[io.RawIOBase]:
+    def _open(self, start: int) -> Iterator[IO[bytes]]:
         with ExitStack() as stack:
-            stream = stack.enter_context(open_file(self.path))
+            stream = stack.enter_context(
+                self.inside.open() if self.inside else open_file(self.path)
+            )
             if self.is_seekable:
                 stream.seek(start)
-            if self.compression:
+            if self.compression == "xz":  # The one that Arrow lacks.
+                stream = stack.enter_context(lzma.open(stream))
+            elif self.compression:
                 stream = stack.enter_context(pa.CompressedInputStream(stream, self.compression))
             if not self.is_utf8:
                 stream = pa.transcoding_input_stream(stream, self.encoding, "utf-8")

@@ -23,10 +23,13 @@ from sojourn.storage.inputs.values import (
 )
 
 POINT, COMMA = "with a decimal point", "with a decimal comma"
+DAY_NUMBERS = "spreadsheet"
+"""The `time_format` of days counted from the end of 1899."""
 # A reading stands if the next best fails on at least this many times as many values.
 MARGIN = 20
 
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+_DAY_NUMBER_OF_1970 = 25_569
 _EPOCHS = clock.start_of(1980), clock.start_of(2101)
 
 
@@ -146,6 +149,10 @@ def _by_quick_route(text: pa.Array, source: Table, convention: Convention) -> Fl
 
 
 def _by_any_route(text: pa.Array, source: Table, convention: Convention) -> Floats:
+    if source.time_format == DAY_NUMBERS:
+        days = parse_numbers(pc.replace_substring(text, ",", ".")) - _DAY_NUMBER_OF_1970
+        # A float of days is good to about a microsecond, which could cross midnight.
+        return clock.to_utc(np.rint(days * (clock.DAY / 1000)) * 1000, source.timezone)
     if source.time_format and not source.numeric:
         return dates.parse_pattern(text, source.time_format, source.timezone)
     time = _by_convention(text, source, convention.reading)

@@ -1,0 +1,38 @@
+"""A first look at an export, before any job says which columns matter."""
+
+import pyarrow as pa
+
+from sojourn.core.errors import DataError
+from sojourn.core.sections import Table
+from sojourn.storage.inputs.buffers import texts
+from sojourn.storage.inputs.formats import survey
+from sojourn.storage.inputs.listing import partitions
+from sojourn.storage.inputs.plan import list_input
+from sojourn.storage.inputs.rows import blaming, gather
+from sojourn.storage.inputs.values import plain
+
+_ROWS = 50_000
+
+
+def glance(source: Table, output: str | None) -> dict[str, pa.Array]:
+    """Every column of the first rows of the largest file, its partitions included."""
+    files, _ = list_input(source, output)
+    for file in sorted(files, key=lambda it: -it.size):
+        with blaming(file.path):
+            keys = partitions(file.path)
+            tables = [it for it in survey(file, source, {}, keys) if it.extents and it.found]
+            if not tables:
+                continue
+            largest = max(tables, key=lambda it: sum(part.estimated_rows for part in it.extents))
+            pieces, count = [], 0
+            for piece in largest.layout.read(*largest.extents[0][:2]):
+                pieces.append(piece)
+                if (count := count + len(piece.row)) >= _ROWS:
+                    break
+            if count:
+                columns = {
+                    name: plain(it[:_ROWS]) for name, it in next(gather(pieces)).columns.items()
+                }
+                rows = len(next(iter(columns.values())))
+                return {key: pa.repeat(texts([it])[0], rows) for key, it in keys.items()} | columns
+    raise DataError(f"There are no rows in {source.path}. Check the export.")
