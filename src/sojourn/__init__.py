@@ -1,7 +1,19 @@
 """Retention forecasts from raw event logs."""
 
 from sojourn import ctbn
-from sojourn.api import backtest, evaluate, fit, forecast, publish, read, run, simulate, summarize
+from sojourn.api import (
+    backtest,
+    check,
+    evaluate,
+    fit,
+    forecast,
+    init,
+    publish,
+    read,
+    run,
+    simulate,
+    summarize,
+)
 from sojourn.core.errors import ConfigError, DataError, GateError, SojournError
 from sojourn.core.version import VERSION as __version__  # noqa: N811
 
@@ -12,10 +24,12 @@ __all__ = [
     "SojournError",
     "__version__",
     "backtest",
+    "check",
     "ctbn",
     "evaluate",
     "fit",
     "forecast",
+    "init",
     "publish",
     "read",
     "run",

@@ -19,9 +19,42 @@ if TYPE_CHECKING:
     from sojourn.core.job_file import JobLike
     from sojourn.core.time import When
     from sojourn.pipelines.backtest import Backtest
+    from sojourn.pipelines.check import Check
+    from sojourn.pipelines.guessing import Draft
     from sojourn.storage.runs import Run
 
     Location = str | PathLike[str]
+
+
+def init(
+    events: Location, job: Location = "job.toml", *, force: bool = False, **given: object
+) -> Draft:
+    """Look at an export, and write a job file for it.
+
+    `given` sets what needs no guess: `period`, or keys of `[input]` such as `user` and `encoding`.
+    """
+    from pathlib import Path
+
+    from sojourn.pipelines.guessing import init
+
+    known = {key: value for key, value in given.items() if value is not None}
+    return init(fspath(events), Path(job), known, force)
+
+
+def check(
+    job: JobLike,
+    events: object = None,
+    *,
+    users: object = None,
+    as_of: When | None = None,
+    user: str | int | None = None,
+) -> Check:
+    """Count what the job reads, or tell one user's story. The job's output is left as it is."""
+    from sojourn.core.job_file import load_job
+    from sojourn.pipelines.check import check
+
+    chosen = None if user is None else str(user)
+    return check(load_job(job), _in_memory(events, users), as_of, chosen)
 
 
 def run(

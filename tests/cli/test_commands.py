@@ -1,7 +1,9 @@
 """The command, as a process where that matters."""
 
+import csv
 import os
 import pty
+import resource
 import subprocess
 import sys
 from contextlib import suppress
@@ -125,6 +127,45 @@ def test_a_bad_call_gets_one_message_and_exit_code_2(command, words, message):
     code, _, err = command(*words)
     assert code == 2
     assert message in err.splitlines()[-1]
+
+
+def test_init_prints_its_guesses_and_check_its_counts(command):
+    code, out, _ = command("init", "log.csv", "--output", "guessed.toml", "--period", "month")
+    assert code == 0
+    assert all(it in out for it in ('user = "id"', 'time = "date"', "horizon = 1", "inactive"))
+    code, out, _ = command("check", "guessed.toml")
+    assert code == 0
+    assert "6 read; 4 used; 1 rejected (no user); 1 rejected (unreadable time)" in out
+    assert "2024-02-01 1 1 0 2 1 1" in " ".join(out.split())
+    assert "2024-02-11" in command("check", "guessed.toml", "--user", "a")[1]
+
+
+def test_names_stay_text_in_a_csv_export(command, tmp_path):
+    users = ["=1+1", "@SUM(A1)", "+cmd|x", "-12", "../up"]
+    rows = [f"{user},2024-0{month}-01,=plan" for user in users for month in (1, 2, 3)]
+    (tmp_path / "names.csv").write_text("\n".join(["id,date,plan", *rows]))
+    job = JOB.replace("log.csv", "names.csv").replace("[model]", 'state = "plan"\n[model]')
+    assert command("run", "job.toml", job=job)[0] == 0
+    assert command("read", "out", "users", "--output", "users.csv")[0] == 0
+    with (tmp_path / "users.csv").open() as file:
+        exported = {(row["user_id"], row["state"]) for row in csv.DictReader(file)}
+    assert exported == {(it, "'=plan") for it in ["'=1+1", "'@SUM(A1)", "'+cmd|x", *users[3:]]}
+
+
+@pytest.mark.parametrize(("values", "limit"), [(5_000, "limit is 100"), (400_000, "30,000")])
+def test_an_id_named_as_the_state_is_refused_under_a_cap_of_2_gb(tmp_path, values, limit):
+    rows = (f"{n % 999},2024-0{1 + n % 3}-01,order-{n % values}\n" for n in range(400_000))
+    (tmp_path / "log.csv").write_text("id,date,order\n" + "".join(rows))
+    (tmp_path / "job.toml").write_text(JOB.replace("[model]", 'state = "order"\n[model]'))
+    result = subprocess.run(
+        [sys.executable, "-m", "sojourn", "run", tmp_path / "job.toml"],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30)),
+    )
+    assert result.returncode == 2
+    assert limit in result.stderr
+    assert "[input].state names the right column" in result.stderr
 
 
 def test_the_demo_shows_progress_opens_no_port_and_downloads_nothing(tmp_path):

@@ -1,5 +1,7 @@
 """Each command is one verb of the Python API."""
 
+import re
+import shlex
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +10,7 @@ import typer
 
 from sojourn import api
 from sojourn.cli import ctbn
-from sojourn.cli.display import print_table, show, showing_progress
+from sojourn.cli.display import print_check, print_table, show, showing_progress
 from sojourn.cli.output import table_writer
 from sojourn.core.errors import ConfigError
 from sojourn.core.version import VERSION
@@ -24,6 +26,7 @@ AsOf = Annotated[
         help="Use only events before this date, time or 'now'. By default, where the data end.",
     ),
 ]
+ColumnName = Annotated[str | None, typer.Option(metavar="COLUMN", show_default="guessed")]
 SavedModel = Annotated[
     str | None, typer.Option(metavar="FILE", help="Score with this model.json instead of fitting.")
 ]
@@ -57,6 +60,55 @@ def demo(
     job.write_text(text, "utf-8")
     simulate(log)
     show(lambda: api.run(job))
+
+
+@app.command()
+def init(
+    events: Annotated[str, typer.Argument(metavar="EVENTS", help="A file, folder, glob or URI.")],
+    output: Annotated[Path, typer.Option(metavar="JOB.toml", help="Where to write.")] = Path(
+        "job.toml"
+    ),
+    force: Annotated[bool, typer.Option("--force", help="Replace that file.")] = False,
+    user: ColumnName = None,
+    time: ColumnName = None,
+    end: ColumnName = None,
+    state: ColumnName = None,
+    period: Annotated[
+        str | None, typer.Option(help="day to year, continuous, or a number.")
+    ] = None,
+    time_format: Annotated[str | None, typer.Option(help="Such as %d/%m/%Y, or number.")] = None,
+    timezone: Annotated[str | None, typer.Option(help="Such as America/New_York.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="Such as cp1252 or utf-16.")] = None,
+    sheet: Annotated[list[str] | None, typer.Option(help="Of a workbook. Repeat it.")] = None,
+) -> None:
+    """Look at an export, and write a job file for it. Options replace its guesses."""
+    columns = {"user": user, "time": time, "end": end, "state": state}
+    reading = {"time_format": time_format, "timezone": timezone, "encoding": encoding}
+    length = float(period) if period and re.fullmatch(r"\d*\.?\d+", period) else period
+    with showing_progress():
+        draft = api.init(
+            events, output, force=force, **columns, **reading, sheet=sheet or None, period=length
+        )
+    print("\n".join(str(guess) for guess in draft.guesses if guess.used))
+    if not any(
+        guess.used and guess.key in ("state", "end", "surviving") for guess in draft.guesses
+    ):
+        print("The states are active (any event in the period) and inactive.")
+    print(f"\nWrote {output}. Next: sojourn run {shlex.quote(str(output))}")
+
+
+@app.command()
+def check(
+    job: JobFile,
+    as_of: AsOf = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="ID", help="Show this user's story instead.")
+    ] = None,
+) -> None:
+    """Account for every row, and count users and transitions. Nothing is fitted."""
+    with showing_progress():
+        checked = api.check(job, as_of=as_of, user=user)
+    print_check(checked)
 
 
 @app.command()
@@ -130,6 +182,21 @@ def evaluate(
     with showing_progress():
         scores = api.evaluate(job, as_of=as_of, folds=folds, model=model)
     print_table(scores)
+
+
+@app.command()
+def read(
+    published: Annotated[str, typer.Argument(metavar="OUT", help="A job's [output].path.")],
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="Such as totals or users.")],
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A .csv or .parquet file to write.")
+    ] = None,
+) -> None:
+    """Print a table of the latest run, or save it for a spreadsheet."""
+    if not output:
+        return print_table(api.read(published, table))
+    table_writer(output)(rows := api.read(published, table), output)
+    return print(f"Wrote {len(rows):,} rows to {output}")
 
 
 @app.command()

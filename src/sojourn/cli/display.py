@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from rich.progress import Progress
 
+    from sojourn.pipelines.check import Check
     from sojourn.storage.runs import Run
 
 _MOST_NOTES = 4
+_MOST_ROWS = 4_000
 
 
 @contextmanager
@@ -32,15 +34,31 @@ def show(verb: Callable[[], Run]) -> None:
 
 
 def print_table(table: pa.Table) -> None:
-    rows = [[_cell(value) for value in row.values()] for row in table.to_pylist()]
-    print("\n".join(_aligned([table.column_names, *rows])))
+    rows = zip(*(_cells(column.to_pylist()) for column in table[:_MOST_ROWS].columns), strict=True)
+    print("\n".join(_aligned([table.column_names, *map(list, rows)])))
+    if len(table) > _MOST_ROWS:
+        print(f"... and {len(table) - _MOST_ROWS:,} more rows")
 
 
-def _cell(value: object) -> str:
-    return "" if value is None else f"{value:,.4f}" if isinstance(value, float) else str(value)
+def print_check(check: Check) -> None:
+    print("\n".join([*_counts(check.run), *_notes(check.run, most=None)]))
+    for name, table in check.tables.items():
+        if len(table) or name != "rejects":
+            print(f"\n{'First rejects' if name == 'rejects' else name[0].upper() + name[1:]}")
+            print_table(table)
+
+
+def _cells(values: list[object]) -> list[str]:
+    digits = 4 * any(isinstance(it, float) and not it.is_integer() for it in values)
+    return [
+        "" if it is None else f"{it:,.{digits}f}" if isinstance(it, float) else str(it)
+        for it in values
+    ]
 
 
 def _aligned(table: list[list[str]]) -> Iterator[str]:
+    # A name from the data must not move the cursor.
+    table = [[it if it.isprintable() else repr(it) for it in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for label, *cells in table:
         yield "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
@@ -81,22 +99,33 @@ def _listener() -> Iterator[progress.Listener]:
 
 
 def _closing_lines(run: Run) -> Iterator[str]:
-    from sojourn.report.facts import headline, row_counts
+    from sojourn.report.facts import headline
+
+    manifest = run.manifest
+    yield from _counts(run)
+    if "fit" in manifest.stages and not manifest.run:
+        model = run.model
+        yield f"Model    {model.family}, log-likelihood {model.log_likelihood:,.3f}"
+    if manifest.run:
+        yield from ["", *_aligned(headline(run, most=6)), ""]
+    yield from _notes(run, _MOST_NOTES)
+    yield f"Files    {run.folder if manifest.run else run.work}"
+    if manifest.run:
+        yield f"Report   {run.folder}/report.html"
+
+
+def _counts(run: Run) -> Iterator[str]:
+    from sojourn.report.facts import row_counts
 
     manifest = run.manifest
     yield "Rows     " + "; ".join(row_counts(manifest.rows))
     for table, rows in manifest.other_rows.items():
         yield f"         [{table}]: " + "; ".join(row_counts(rows))
     yield f"Users    {manifest.users:,} as of {manifest.as_of}"
-    if "fit" in manifest.stages and not manifest.run:
-        model = run.model
-        yield f"Model    {model.family}, log-likelihood {model.log_likelihood:,.3f}"
-    if manifest.run:
-        yield from ["", *_aligned(headline(run, most=6)), ""]
-    for stage in manifest.stages.values():
-        yield from (f"Note     {note}" for note in stage.notes[:_MOST_NOTES])
-        if more := stage.notes[_MOST_NOTES:]:
-            yield f"Note     {len(more)} more are in the manifest and the report."
-    yield f"Files    {run.folder if manifest.run else run.work}"
-    if manifest.run:
-        yield f"Report   {run.folder}/report.html"
+
+
+def _notes(run: Run, most: int | None) -> Iterator[str]:
+    for stage in run.manifest.stages.values():
+        yield from (f"Note     {note}" for note in stage.notes[:most])
+        if more := len(stage.notes) - len(stage.notes[:most]):
+            yield f"Note     {more} more are in the manifest and the report."

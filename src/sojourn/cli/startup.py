@@ -1,6 +1,7 @@
 """Settings for a process that does nothing but run the command. They save a third of its start."""
 
 import gc
+import io
 import os
 import sys
 import traceback
@@ -22,6 +23,8 @@ def _numba_is_probing() -> bool:
 
 
 def tune_process() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A state's name may not fit the terminal's code.
+        sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Our own threads fill the cores.
     gc.set_threshold(500_000)  # Imports make a million objects that are never garbage.
     sys.meta_path.insert(0, _SkipUnused())

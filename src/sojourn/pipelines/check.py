@@ -1,0 +1,149 @@
+"""What a job makes of its data, in figures that a query can reproduce. Nothing is fitted."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sojourn.core import progress
+from sojourn.core.arrays import Floats, Ints
+from sojourn.core.config import Job
+from sojourn.core.errors import ConfigError
+from sojourn.core.sections import AMOUNT, END, TO
+from sojourn.core.time import When
+from sojourn.pipelines.summarize import summarize
+from sojourn.storage.runs import Run, read_latest
+from sojourn.storage.tables import scan_table, time_column
+from sojourn.transforms.derive import Derived
+from sojourn.transforms.engine import map_threads
+from sojourn.transforms.replay import Replay
+
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Check:
+    run: Run
+    """Its manifest says where every row went, and its table `rejects` has all those rejected."""
+    tables: dict[str, pa.Table]
+    """`rejects` (examples), `periods` and `transitions`, or one user's story."""
+
+
+def check(job: Job, in_memory: Mapping[str, object], as_of: When | None, user: str | None) -> Check:
+    run = summarize(job, in_memory, as_of, apart=True)
+    replay, summary = Replay.of(run.work, job, run.summary.window), run.summary
+    progress.begin("Counting")
+    if user is not None:
+        return Check(run, _story(replay, user.strip(), job))
+    transitions = _transitions(replay, np.array(summary.counts), np.array(summary.exposure))
+    tables = {"rejects": _examples(run), "periods": _periods(replay), "transitions": transitions}
+    return Check(run, tables)
+
+
+def _examples(run: Run) -> pa.Table:
+    """The first few rows for each reason."""
+    pieces = scan_table(run.tables_folder, "rejects")
+    found = next(pieces)
+    for piece in pieces:
+        both = pa.concat_tables([found, piece])
+        firsts = (
+            both.filter(pc.equal(both["reason"], it))[:_EXAMPLES] for it in both["reason"].unique()
+        )
+        found = pa.concat_tables([found[:0], *firsts])
+    return found
+
+
+def _periods(replay: Replay) -> pa.Table:
+    """In continuous time, the periods are those of the cohort table."""
+    window, grid, states = replay.recipe.window, replay.recipe.grid, replay.recipe.outcome.states
+    if window.clock.continuous:
+        names, starts, positions = grid.names[:-1], grid.starts, grid.starts
+    else:
+        names = window.clock.names(window.periods[:-1])
+        starts, positions = window.starts[:-1], window.periods[:-1] * 1.0
+    sums = sum(
+        map_threads(
+            lambda bucket: _tally(replay.derive(bucket), starts, positions),
+            range(replay.buckets),
+            replay.recipe.job.engine.threads,
+        )
+    )
+    rows, logged, new, *changes = np.asarray(sums)
+    present = np.cumsum(changes, axis=1)
+    counts = {"rows": rows, "users_with_rows": logged, "new": new, "users": present.sum(axis=0)}
+    by_state = {f"in_{state}": it for state, it in zip(states, present, strict=True)}
+    return pa.table({"period_start": names, **counts, **by_state})
+
+
+def _tally(derived: Derived, starts: Floats, positions: Floats) -> Ints:
+    """(3 + states, periods): rows, users with rows, new users, and the change in each state."""
+    histories, paths, window = derived.histories, derived.paths, derived.recipe.window
+    size, states = len(starts), len(derived.recipe.outcome.states)
+    inside = (histories.time >= window.first) & (histories.time < window.as_of)
+    user = np.repeat(np.arange(len(histories.key)), np.diff(histories.offsets))[inside]
+    period = starts[1:].searchsorted(histories.time[inside], side="right")
+    first = np.diff(user * size + period, prepend=-1) != 0
+
+    begins = positions[1:].searchsorted(paths.position, side="right")
+    ends = np.append(begins[1:], 0)[: len(begins)]
+    ends[paths.offsets[derived.seen + 1] - 1] = positions.searchsorted(paths.end[derived.seen])
+    entered, left = (
+        np.bincount(paths.state * (size + 1) + it, minlength=states * (size + 1))
+        for it in (begins, np.maximum(ends, begins))
+    )
+    counted = period, period[first], begins[paths.offsets[derived.seen]]
+    changes = (entered - left).reshape(states, -1)[:, :size]
+    return np.vstack([*(np.bincount(it, minlength=size) for it in counted), changes])
+
+
+def _transitions(replay: Replay, counts: Ints, exposure: Floats) -> pa.Table:
+    states = replay.recipe.outcome.states
+    columns = {f"to_{state}": counts[:, at] for at, state in enumerate(states)}
+    spent = exposure if replay.recipe.window.clock.continuous else exposure.astype(np.int64)
+    return pa.table({"from": states, **columns, "exposure": spent})
+
+
+def _story(replay: Replay, user: str, job: Job) -> dict[str, pa.Table]:
+    for bucket in range(replay.buckets):
+        derived = replay.derive(bucket)
+        if (at := pc.index(derived.histories.user_id, user).as_py()) >= 0:
+            break
+    else:
+        raise ConfigError(
+            f"There is no user {user!r} in {job.input.user!r}. Spell the id as the data do, or "
+            "look for it among the rejected and filtered rows."
+        )
+    tables = {"events": _events(replay, derived, at)}
+    clock, states = replay.recipe.window.clock, replay.recipe.outcome.states
+    own = slice(*derived.paths.offsets[at : at + 2])
+    since = time_column(derived.paths.position[own], clock)
+    tables["states"] = pa.table(
+        {"since": since, "state": np.take(states, derived.paths.state[own])}
+    )
+    for users in derived.only(np.intersect1d(derived.seen, at)).partitions():
+        statistics = users.statistics
+        tables["transitions"] = _transitions(replay, statistics.counts[0], statistics.exposure[0])
+    if latest := job.output.path and read_latest(job.output.path):
+        rows = (it.filter(pc.field("user_id") == user) for it in scan_table(latest.folder, "users"))
+        tables[f"forecast as of {latest.manifest.as_of}"] = pa.concat_tables(rows).drop(["user_id"])
+    return tables
+
+
+def _events(replay: Replay, derived: Derived, user: int) -> pa.Table:
+    histories, recipe = derived.histories, replay.recipe
+    own, source = slice(*histories.offsets[user : user + 2]), recipe.job.input
+
+    def spelled(instants: Floats) -> list[str | None]:
+        return [recipe.window.clock.text(it) if np.isfinite(it) else None for it in instants]
+
+    columns: dict[str, object] = {source.time: spelled(histories.time[own])}
+    if source.label:
+        columns[source.label] = np.take(recipe.labels, histories.value[own])
+    for role in (END, TO, AMOUNT):
+        if role in histories.features:
+            values = histories.features[role][own]
+            columns[source.payload[role]] = spelled(values.to_numpy()) if role == END else values
+    files = [it.path for it in replay.catalogs["input"].sources]
+    return pa.table(columns | {"file": np.take(files, histories.source[own])})
