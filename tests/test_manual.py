@@ -1,7 +1,11 @@
 """The manual's examples run."""
 
+import os
 import re
+import subprocess
+import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +28,17 @@ def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), {"__name__": "example"})
     assert capsys.readouterr().out
+
+
+def test_the_quickstarts_commands_run(tmp_path):
+    script = "".join(blocks(ROOT / "docs" / "quickstart.md", "sh")[1:])  # The first installs.
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    result = subprocess.run(
+        ["bash", "-ec", script], cwd=tmp_path, env=os.environ | path, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    assert len(list(tmp_path.glob("out/runs/*/report.html"))) == 2
+    assert "expected" in (tmp_path / "totals.csv").read_text()
 
 
 def test_the_readmes_job_is_complete():
