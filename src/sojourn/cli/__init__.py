@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import tempfile
 
 from sojourn.cli.commands import app
 from sojourn.cli.startup import tune_process
@@ -26,6 +27,13 @@ def dispatch() -> None:
         sys.exit(error.exit_code)
     except OSError as error:
         print(f"Error: {error}", file=sys.stderr)
-        # On a full disk, tempfile says that it found no directory. A retry may cure that.
-        full = "No usable temporary directory" in str(error)
-        sys.exit(2 if isinstance(error, _BAD_PATH) and not full else 1)
+        sys.exit(2 if isinstance(error, _BAD_PATH) and _has_temporary_folder() else 1)
+
+
+def _has_temporary_folder() -> bool:
+    """On a full disk, tempfile raises FileNotFoundError, although no path of the job is wrong."""
+    try:
+        tempfile.gettempdir()
+    except OSError:
+        return False
+    return True

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
-from dask import threaded
+from dask import system, threaded
 
 from sojourn.core import progress
 from sojourn.core.statistics import Statistics
@@ -77,6 +77,7 @@ def on_cluster(scheduler: str | None) -> Iterator[None]:
 
 def _get(tasks: dict[Any, Any], keys: list[Any], threads: int | None, remote: bool) -> list[Any]:
     client = _client.get() if remote else None
+    threads = threads or system.CPU_COUNT  # Off the main thread, Dask's default ignores quotas.
     return list(
         client.get(tasks, keys) if client else threaded.get(tasks, keys, num_workers=threads)
     )

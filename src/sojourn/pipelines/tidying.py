@@ -10,10 +10,9 @@ from sojourn.storage.runs import Run, read_latest, read_run
 _UNFINISHED_DAYS = 7
 _FOLDER = re.compile(r"\d{8}T\d{6}(\.\d{6})?Z-[0-9a-f]{8}")
 _PROGRESS = re.compile(r"[0-9a-f]{16}\.json")
-_DRAFT = r"\.[0-9a-f]{32}\.tmp"
 _OURS = re.compile(
     r"spill/.*\.arrow|(.+/)?(part-\d{5}\.parquet|bucket-\d{5}\.arrow)"
-    rf"|((model|manifest|summary|catalogs/[\w.]+)\.json|report\.html)({_DRAFT})?"
+    r"|(model|manifest|summary|catalogs/[\w.]+)\.json|report\.html"
 )
 
 
@@ -47,10 +46,8 @@ def tidy(output: str, keep: int) -> None:
         published += is_published
         if folder not in named and not (is_published and published <= keep):
             _remove(output, folder, set())
-    for folder in (output, files.join(output, "work")):
-        for name in files.list_folder(folder):
-            if re.fullmatch(rf"(latest|[0-9a-f]{{16}})\.json{_DRAFT}", name):
-                files.remove_file(files.join(folder, name))
+    files.remove_drafts(output)
+    files.remove_drafts(files.join(output, "work"))
 
 
 def _folders(output: str, parent: str) -> list[str]:

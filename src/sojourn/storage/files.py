@@ -1,11 +1,14 @@
 """Files by path or URI."""
 
+import errno
 import json
 import os
 import posixpath
+import re
+import tempfile
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,16 +23,23 @@ from sojourn.core.errors import ConfigError, DataError
 Record = TypeVar("Record", bound=BaseModel)
 
 _LOCAL = fs.LocalFileSystem()
+_DRAFT = re.compile(r"(.*(/|\.json|\.html))?\.[0-9a-f]{32}\.tmp")
+_LASTING = "ENOENT", "ENOTDIR", "EISDIR", "ENAMETOOLONG", "ELOOP", "EACCES", "EPERM", "EINVAL"
+# pyarrow gives S3's reason only as text, in an OSError like the one for a damaged file.
+_S3_OUTAGE = re.compile(
+    r"AWS Error (NETWORK_CONNECTION|SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE"
+    r"|REQUEST_TIMEOUT|UNKNOWN \(HTTP status (408|429|5\d\d))"
+)
 
 
 def resolve(location: str) -> tuple[fs.FileSystem, str]:
     """The file system of a path or URI, and the path within it."""
     if "://" in location:
-        scheme, bucket, path, options, _ = urlsplit(location)
+        scheme, bucket, path, options, _ = urlsplit(location, allow_fragments=False)
         if scheme == "file":
             return _LOCAL, unquote(path)
         return _remote(scheme, bucket, options), unquote(bucket + path).rstrip("/")
-    return _LOCAL, os.path.abspath(location)  # noqa: PTH100
+    return _LOCAL, os.path.abspath(location).replace(os.sep, "/")  # noqa: PTH100
 
 
 @cache
@@ -39,6 +49,13 @@ def _remote(scheme: str, bucket: str, options: str) -> fs.FileSystem:
         return fs.FileSystem.from_uri(f"{scheme}://{bucket}?{options}")[0]
     except ValueError as error:
         raise ConfigError(f"Cannot use {scheme}://{bucket}: {error}. Correct the URI.") from None
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether the disk, network or store failed. Then no path or file is to blame."""
+    if isinstance(error, OSError) and error.errno:
+        return errno.errorcode.get(error.errno) not in _LASTING
+    return isinstance(error, OSError) and bool(_S3_OUTAGE.search(str(error)))
 
 
 def join(location: str, *names: str) -> str:
@@ -67,10 +84,15 @@ def exists(location: str) -> bool:
 
 
 def list_folder(location: str) -> list[str]:
-    """The names in a folder, sorted; none if it is absent."""
+    """The names in a folder, sorted; none if it is absent. Drafts and the like are hidden."""
+    return sorted(name for name in _names(location) if not name.startswith("."))
+
+
+def _names(location: str) -> list[str]:
     system, path = resolve(location)
-    found = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
-    return sorted(info.base_name for info in found)
+    return [
+        it.base_name for it in system.get_file_info(fs.FileSelector(path, allow_not_found=True))
+    ]
 
 
 def open_file(location: str) -> pa.NativeFile:
@@ -78,11 +100,32 @@ def open_file(location: str) -> pa.NativeFile:
     return system.open_input_file(path)
 
 
-def create_file(location: str) -> pa.NativeFile:
+@contextmanager
+def create_file(location: str) -> Iterator[pa.NativeFile]:
+    """The file appears whole or not at all, even if a task and its retry write it at once."""
     system, path = resolve(location)
-    if system is _LOCAL:  # Object stores have no folders.
-        system.create_dir(posixpath.dirname(path))
-    return system.open_output_stream(path, compression=None)
+    # pyarrow cannot abandon an upload: closing or dropping the stream publishes what it holds.
+    folder = posixpath.dirname(path) if system is _LOCAL else tempfile.gettempdir()
+    draft = Path(folder, f".{uuid.uuid4().hex}.tmp")
+    _LOCAL.create_dir(folder)
+    try:
+        draft.touch(0o666 if system is _LOCAL else 0o600)
+        # Appending, since ext4 writes out a truncated file as soon as it is closed.
+        with pa.OSFile(str(draft), "ab") as file:
+            yield file
+        if system is _LOCAL:
+            draft.replace(path)
+        else:
+            with pa.memory_map(str(draft)) as whole, system.open_output_stream(path, None) as out:
+                out.write(whole.read_buffer())
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove_drafts(location: str) -> None:
+    """Those that killed writers left in a folder."""
+    for draft in filter(_DRAFT.fullmatch, _names(location)):
+        remove_file(join(location, draft))
 
 
 def remove_folder(location: str) -> None:
@@ -98,10 +141,11 @@ def remove_file(location: str) -> None:
 
 
 def remove_matching(location: str, chosen: Callable[[str], bool]) -> None:
-    """Remove the files whose paths in a folder are chosen, and the folders left empty."""
+    """Remove the files whose paths in a folder are chosen, drafts, and the folders left empty."""
     system, path = resolve(location)
     found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
     left = [it.path for it in found if it.is_file and not chosen(it.path[len(path) + 1 :])]
+    left = [file for file in left if not _DRAFT.fullmatch(file)]
     for file in {it.path for it in found if it.is_file}.difference(left):
         system.delete_file(file)
     for folder in sorted([path, *(it.path for it in found if not it.is_file)], reverse=True):
@@ -126,14 +170,8 @@ def copy_folder(source: str, target: str) -> None:
 
 
 def write_text(location: str, text: str) -> None:
-    """Readers see the old content or the new, never a part."""
-    system, path = resolve(location)
-    # An object appears only when it is complete; a local file needs a rename for that.
-    draft = f"{path}.{uuid.uuid4().hex}.tmp" if system.type_name == "local" else location
-    with create_file(draft) as file:
+    with create_file(location) as file:
         file.write(text.encode())
-    if draft != location:
-        system.move(draft, path)
 
 
 def write_json(location: str, content: Any) -> None:

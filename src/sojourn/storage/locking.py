@@ -4,7 +4,7 @@ import random
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -35,7 +35,7 @@ def locked(output: str) -> Iterator[None]:
 
 def check_lock(output: str) -> None:
     """Before a write that others see: a holder that stalled for a whole lease may have lost it."""
-    if (lost := vars(_held).get(output)) and lost.is_set():
+    if (is_lost := vars(_held).get(output)) and is_lost():
         raise OSError(f"This run stalled and lost its lock on {output}. Run it again.")
 
 
@@ -55,12 +55,19 @@ def _file_lock(folder: str) -> Iterator[None]:
 
 
 @contextmanager
-def _lease(system: fs.FileSystem, folder: str) -> Iterator[threading.Event]:
+def _lease(system: fs.FileSystem, folder: str) -> Iterator[Callable[[], bool]]:
     """Object stores list what was written, so of two who write and list, one sees the other."""
-    mine, done, lost = f"{folder}/leases/{uuid.uuid4().hex}", threading.Event(), threading.Event()
+    mine, done = f"{folder}/leases/{uuid.uuid4().hex}", threading.Event()
 
-    def renew() -> None:
+    def renew() -> float:
+        began = time.time()  # The monotonic clock stops while a machine sleeps.
         system.open_output_stream(mine).close()
+        return began
+
+    renewed = renew()
+
+    def is_lost() -> bool:
+        return time.time() - renewed > 0.8 * LEASE_SECONDS
 
     def rivals() -> bool:
         # The store's clock judges every lease, so the machines' clocks do not matter.
@@ -76,27 +83,23 @@ def _lease(system: fs.FileSystem, folder: str) -> Iterator[threading.Event]:
         return bool(leases)
 
     def keep() -> None:
-        renewed = time.time()
-        while not done.wait(LEASE_SECONDS / 6):
+        nonlocal renewed
+        while not done.wait(LEASE_SECONDS / 6) and not is_lost():
             with suppress(OSError):
-                began = time.time()
-                if began - renewed > 0.8 * LEASE_SECONDS:
-                    lost.set()
-                    return
-                renew()
-                renewed = began
+                began = renew()
+                if not is_lost():  # A slow renewal may land after a rival has taken over.
+                    renewed = began
 
-    renew()
     if rivals():
         progress.begin("Waiting for another run")
     while rivals():
         system.delete_file(mine)
         time.sleep(random.uniform(0.02, 0.1) * LEASE_SECONDS)
-        renew()
+        renewed = renew()
     keeper = threading.Thread(target=keep, daemon=True)
     keeper.start()
     try:
-        yield lost
+        yield is_lost
     finally:
         done.set()
         keeper.join()

@@ -15,7 +15,7 @@ def store_events(events: Any, source: Table, location: str) -> Table:
     """Write a pandas, Polars or Arrow table, and return the input that reads it."""
     try:
         table = pa.table(events).unify_dictionaries()
-    except (TypeError, ValueError, pa.ArrowException) as error:
+    except (TypeError, ValueError, OverflowError, pa.ArrowException) as error:
         raise DataError(
             f"Cannot read the rows for [{source.section}] as a table: {error}. "
             "Pass a pandas, Polars or Arrow table with one type in each column."

@@ -5,12 +5,15 @@ data, because that is what every runner supports.
 """
 
 import logging
+import math
 import operator
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import reduce
+from pathlib import Path
 from typing import Any, TypeVar
 
 import apache_beam as beam
@@ -62,7 +65,9 @@ def _run_here(elements: Sequence[Any], transform: beam.PTransform) -> None:
     log.addFilter(_is_a_fault)
     # Each bundle ends by waiting for Beam's profiler to wake, which by default takes up to 200 ms.
     sampler = StateSampler.__init__
-    period, sampler.__defaults__ = sampler.__defaults__, (5,)
+    # No option sets that, so the default is replaced, if it is still the one that we know.
+    if known := sampler.__defaults__ == (200,):
+        sampler.__defaults__ = (5,)
     try:
         options = PipelineOptions([], pipeline_type_check=False)
         with beam.Pipeline(FnApiRunner(), options) as pipeline:
@@ -73,7 +78,8 @@ def _run_here(elements: Sequence[Any], transform: beam.PTransform) -> None:
             raise error.__context__ from None
         raise
     finally:
-        sampler.__defaults__ = period
+        if known:
+            sampler.__defaults__ = (200,)
         log.removeFilter(_is_a_fault)
 
 
@@ -99,8 +105,15 @@ def map_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """A container sees all of its host's cores, and a thread for each would fill its memory."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for names in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
+        with suppress(OSError, ValueError):  # No limit is "max" in the first, and -1 in the second.
+            quota, period = map(int, " ".join((cgroup / it).read_text() for it in names).split())
+            if quota > 0:
+                return min(cores or 1, math.ceil(quota / period))
+    return cores or 1
 
 
 class Rounds(beam.PTransform):

@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from sojourn.core.errors import ConfigError
-from sojourn.storage.files import join, open_file, resolve
+from sojourn.storage.files import is_transient, join, open_file, resolve
 from sojourn.storage.inputs.rows import blaming
 
 _DOCUMENT = re.compile(
@@ -46,6 +46,8 @@ def list_files(
         system, path = resolve(location)
         found = {info.path: info for info in _expand(system, path.rstrip("/") or "/")}
     except (OSError, ValueError, pa.ArrowException) as error:
+        if is_transient(error):
+            raise
         raise ConfigError(f"Cannot list {location}: {error}. Correct {key}.") from None
     ours = [resolve(join(output, name))[1] for name in _OUTPUT] if output else []
     files, skipped = [], {}
@@ -127,6 +129,8 @@ def _expand(system: fs.FileSystem, path: str) -> Iterator[fs.FileInfo]:
             return iter(())
         root, name = posixpath.split(root)
         pattern.insert(0, name)
+    if info.size == 0 and system.type_name != "local":  # Some tools mark a folder in this way.
+        info = fs.FileInfo(root, fs.FileType.Directory)
     return _walk(system, info, pattern)
 
 
@@ -141,6 +145,8 @@ def _walk(system: fs.FileSystem, info: fs.FileInfo, pattern: list[str]) -> Itera
         yield from _walk(system, info, rest)
     for child in system.get_file_info(fs.FileSelector(info.path)):
         name = child.base_name
+        if child.path.rstrip("/") == info.path:
+            raise ConfigError(f"Keys under {info.path} hold //, so cannot be read. Rename them.")
         if name in ("_delta_log", ".hoodie"):
             raise ConfigError(
                 f"{info.path} is a Delta or Hudi table, whose files include deleted and replaced "
