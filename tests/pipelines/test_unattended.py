@@ -81,6 +81,18 @@ def test_each_run_grades_the_forecasts_before_it(job, log):
     assert "Forecasts published earlier" in Path(run.folder, "report.html").read_text()
 
 
+def test_a_backfill_does_not_rewrite_what_was_forecast(job, log):
+    sojourn.run(job, log, as_of="2024-09-02")
+    grades = sojourn.run(job, log, as_of="2024-09-16").table("grades")
+    sojourn.run(changed(job, model={"family": "markov"}), log, as_of="2024-09-02")
+    assert sojourn.run(job, log, as_of="2024-09-16").table("grades") == grades
+
+
+def test_an_id_too_large_for_arrow_is_the_users_error(job):
+    with pytest.raises(sojourn.DataError, match="as a table"):
+        sojourn.run(job, {"user_id": [2**70], "time": ["2024-09-02"]})
+
+
 def test_refits_can_be_rarer_than_runs(job, log):
     job = changed(job, model={"refit_every": 2})
     dates = ["2024-09-02", "2024-09-09", "2024-09-16", "2024-08-05"]
@@ -92,13 +104,16 @@ def test_old_runs_are_pruned_and_nothing_else_is(job, log, tmp_path):
     job = changed(job, output={"keep": 2})
     folders = [Path(sojourn.run(job, log).folder)]
     theirs = [folders[0] / "users" / "notes.txt", tmp_path / "runs" / "mine" / "model.json"]
-    for path in theirs:
+    theirs.append(tmp_path / f"notes.{'a' * 32}.tmp")
+    drafts = [folder / f".{'a' * 32}.tmp" for folder in (tmp_path, folders[0] / "users")]
+    for path in theirs + drafts:
         path.parent.mkdir(exist_ok=True)
         path.write_text("keep me")
     folders += [Path(sojourn.run(job, log).folder) for _ in range(3)]
     assert [(folder / "model.json").exists() for folder in folders] == [False, False, True, True]
     assert not folders[1].exists()
     assert all(path.exists() for path in theirs)
+    assert not any(path.exists() for path in drafts)
 
 
 def test_runs_at_once_leave_the_latest_whole(job, log, tmp_path):

@@ -24,12 +24,15 @@ class _Published(BaseModel):
     totals: list[list[float]]
 
 
-def keep_for_grading(run: Run) -> None:
+def keep_for_grading(run: Run, replace: bool) -> None:
+    """A backfill has hindsight, so it must not `replace` the forecast that readers were given."""
     if run.job.is_calendar_forecast:
         totals, period = run.table("totals"), int(run.summary.window.end)
         columns = [totals[name].to_pylist() for name in _COLUMNS]
         published = _Published(period=period, states=run.manifest.states, totals=columns)
-        files.write_text(files.join(_folder(run), f"{period}.json"), published.model_dump_json())
+        location = files.join(_folder(run), f"{period}.json")
+        if replace or not files.exists(location):
+            files.write_text(location, published.model_dump_json())
 
 
 def write_grades(run: Run) -> None:

@@ -28,11 +28,12 @@ def publish(run: Run) -> Run:
     check_lock(run.output)
     if not backfill and (database := run.job.output.database):
         write_tables(database, run.job.output.table_prefix, run.folder, run.tables)
+        check_lock(run.output)
     write_manifest(files.join(run.folder, "manifest.json"), run.manifest)
     if not backfill:
         files.flush_folder(run.folder)
         write_latest(run)
-    keep_for_grading(run)
+    keep_for_grading(run, replace=not backfill)
     return ledger.save(run)
 
 
