@@ -8,6 +8,8 @@ from airflow.models.asset import AssetEvent
 from airflow.utils.session import create_session
 from sojourn_dags import JOBS, network, nightly, scoring
 
+from sojourn.orchestration import _run, make_dag
+
 
 def attempt(dag, **options):
     run = dag.test(**options)
@@ -21,6 +23,9 @@ def attempt(dag, **options):
 
 
 found = {"loaded": sorted({"apache_beam", "dask", "numba"} & sys.modules.keys())}
+owned = make_dag(JOBS / "nightly.toml", "owned", default_args={"owner": "growth"})
+found["retries"] = list({task.retries for task in owned.tasks})
+found["stopped"] = _run(["sh", "-c", "sleep 1; kill $PPID; exec sleep 20"])[0]
 found["no model"] = attempt(scoring, logical_date=None, run_after=datetime(2024, 8, 2, tzinfo=UTC))
 found["cron"] = attempt(nightly, logical_date=datetime(2024, 8, 1, 3, tzinfo=UTC))
 found["backfill"] = attempt(nightly, logical_date=datetime(2024, 6, 1, 3, tzinfo=UTC))

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +18,9 @@ from support import ROOT, require
 AIRFLOW = Path(os.environ.get("SOJOURN_AIRFLOW_ENV", ROOT / ".venv-airflow")) / "bin"
 
 
-def test_the_example_dags_run_with_the_right_as_of(tmp_path):
+def test_the_example_dags_run_with_the_right_as_of(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("jobs") / "{{ no template }}"
+    tmp_path.mkdir()
     require((AIRFLOW / "airflow").exists(), "Airflow is not installed; run `make airflow`")
     for job in (ROOT / "examples" / "dags").glob("*.toml"):
         shutil.copy(job, tmp_path)
@@ -25,7 +28,7 @@ def test_the_example_dags_run_with_the_right_as_of(tmp_path):
         (tmp_path / name).mkdir()
         pq.write_table(sojourn.simulate(300, 230, network=network), tmp_path / name / "log.parquet")
     environment = os.environ | {
-        "AIRFLOW_HOME": str(tmp_path / "airflow"),
+        "AIRFLOW_HOME": str(tmp_path.parent / "airflow"),
         "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "examples" / "dags"),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
         "PYTHONPATH": os.pathsep.join(str(ROOT / it) for it in ("src", "examples/dags")),
@@ -41,6 +44,8 @@ def test_the_example_dags_run_with_the_right_as_of(tmp_path):
 
     found = json.loads((tmp_path / "found.json").read_text())
     assert found["loaded"] == []
+    assert found["retries"] == [2]
+    assert found["stopped"] == -signal.SIGTERM
     assert found["no model"]["tasks"]["fit"] == ["failed", 1]
     runs = {
         name: (found[name]["state"], found[name].get("as_of"))

@@ -5,6 +5,7 @@ Airflow and the standard library, and computes nothing.
 """
 
 import logging
+import signal
 import subprocess
 import tomllib
 from collections import deque
@@ -38,8 +39,9 @@ def make_dag(
         "start_date": datetime(2020, 1, 1, tzinfo=UTC),
         "catchup": False,
         "max_active_runs": 1,
-        "default_args": {"retries": 2, "retry_delay": timedelta(minutes=5)},
     }
+    retries = {"retries": 2, "retry_delay": timedelta(minutes=5)}
+    options["default_args"] = retries | (options.get("default_args") or {})
     as_of = Param(None, type=["null", "string"], description="Use only events before this time.")
     params = {"as_of": as_of, **options.pop("params", {})}
     with DAG(dag_id, schedule=schedule, params=params, **defaults | options) as dag:
@@ -63,7 +65,9 @@ def make_task_group(
     def call(verb: str, as_of: str, *more: str) -> tuple[int, str]:
         return _run([*command, verb, str(Path(job).absolute()), f"--as-of={as_of}", *more])
 
-    def stage(verb: str, as_of: str, more: list[str]) -> None:
+    # Paths are no arguments of a task, since Airflow would render them as Jinja templates.
+    def stage(verb: str, as_of: str) -> None:
+        more = [f"--model={model}"] if model and verb == "fit" else []
         _check(*call(verb, as_of, *more))
 
     def has_data(as_of: str) -> bool:
@@ -79,9 +83,8 @@ def make_task_group(
             )
             steps.append(sensor(has_data)(as_of))
         for verb in ("summarize", "fit", "forecast", "publish"):
-            more = [f"--model={model}"] if model and verb == "fit" else []
             outlets = [output_asset(job)] if verb == "publish" else []
-            steps.append(task(task_id=verb, outlets=outlets)(stage)(verb, as_of, more))
+            steps.append(task(task_id=verb, outlets=outlets)(stage)(verb, as_of))
         chain(*steps)
     return group
 
@@ -107,8 +110,10 @@ def _run(words: list[str]) -> tuple[int, str]:
     """The exit code and the last line. The process ends with the task."""
     last: deque[str] = deque([""], maxlen=1)
     with subprocess.Popen(
-        words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
     ) as process:
+        # Airflow 3.2 signals only the task's own process, where Python tasks ignore it.
+        handler = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
         try:
             for line in process.stdout or ():
                 _log.info("%s", line.rstrip())
@@ -116,6 +121,8 @@ def _run(words: list[str]) -> tuple[int, str]:
         except BaseException:
             process.kill()
             raise
+        finally:
+            signal.signal(signal.SIGTERM, handler)
     return process.returncode, last[0]
 
 
