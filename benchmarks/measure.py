@@ -1,13 +1,14 @@
 """Timing whole processes, side by side."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(os.environ.get("SOJOURN_BENCHMARK_DATA") or Path(__file__).parent / "data").absolute()
 SHARED = Path(__file__).parents[2] / "shared"
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SOJOURN = [sys.executable, "-m", "sojourn"]
@@ -32,6 +33,10 @@ def run_once(command):
     return tuple(map(float, result.stdout.split()))
 
 
+def clear_output():
+    shutil.rmtree(DATA / "out", ignore_errors=True)
+
+
 def compare(commands, repeats=3, before=lambda: None):
     """Median seconds and greatest peak memory of each named command. They take turns."""
     results = {name: [] for name in commands}
@@ -39,7 +44,7 @@ def compare(commands, repeats=3, before=lambda: None):
         for name, command in commands.items():
             before()
             os.sync()
-            time.sleep(3)  # So that none inherits the write-back or warm pages of the one before.
+            time.sleep(1)  # So that none inherits the write-back or warm pages of the one before.
             results[name].append(run_once(command))
     return {
         name: (statistics.median(seconds for seconds, _ in runs), max(peak for _, peak in runs))

@@ -1,7 +1,6 @@
 """`sojourn summarize` beside DuckDB and Polars, as whole processes, with their results compared."""
 
 import argparse
-import shutil
 import sys
 from pathlib import Path
 
@@ -12,23 +11,25 @@ import pyarrow.parquet as pq
 from sojourn.core.job_file import load_job
 from sojourn.pipelines.ledger import resume
 
-from logs import AS_OF, event_log
-from measure import DATA, SOJOURN, compare, print_header, print_row, run_once
+from logs import AS_OF, Log, write_job
+from measure import DATA, SOJOURN, clear_output, compare, print_header, print_row, run_once
 
-TASKS = {
-    "states": 'state = "state"\n[model]\nperiod = "continuous"',
-    "weekly": '[model]\nperiod = "week"',
+M = 1_000_000
+TASKS = {"states": ('period = "continuous"', 'state = "state"'), "weekly": ('period = "week"', "")}
+CASES = {
+    "Parquet, 20M": (Log(20 * M), "states"),
+    "Parquet, 20M, weekly activity": (Log(20 * M), "weekly"),
+    "Parquet, 100M": (Log(100 * M), "states"),
+    "CSV, 20M": (Log(20 * M, format="csv"), "states"),
+    "JSON Lines, 20M": (Log(20 * M, format="jsonl"), "states"),
+    "One gzip CSV, 20M": (Log(20 * M, format="csv.gz", files=1), "states"),
+    "5,000 Parquet files, 20M": (Log(20 * M, files=5_000), "states"),
+    "5,000 gzip CSV files, 20M": (Log(20 * M, format="csv.gz", files=5_000), "states"),
+    "UUIDs, shuffled, 20M": (Log(20 * M, ids="uuid", shuffled=True), "states"),
+    "Ten users make half, 20M": (Log(20 * M, heavy=True), "states"),
+    "Parquet, 20,000": (Log(20_000), "states"),
 }
 PEERS = Path(__file__).with_name("summarize_peers.py")
-
-
-def write_job(log, task):
-    job = DATA / "job.toml"
-    job.write_text(
-        f'[input]\npath = "{log.name}"\nuser = "user"\ntime = "time"\n{TASKS[task]}\n'
-        '[forecast]\nhorizon = 13\n[output]\npath = "out"\n'
-    )
-    return job
 
 
 def agrees(ours, output):
@@ -39,45 +40,35 @@ def agrees(ours, output):
     )
 
 
-def measure(events, task, order, ids, repeats):
-    log = event_log(events, events // 20, order, ids)
-    job = write_job(log, task)
-    outputs = {peer: DATA / f"{peer}.parquet" for peer in ("duckdb", "polars")}
+def measure(name, log, task, peers, repeats):
+    job, files = write_job(log, *TASKS[task]), f"{log.folder}/*.{log.format}"
+    outputs = {peer: DATA / f"{peer}.parquet" for peer in peers}
     commands = {"sojourn": [*SOJOURN, "summarize", job, "--as-of", AS_OF]} | {
-        peer: [sys.executable, PEERS, peer, task, log, AS_OF, output]
+        peer: [sys.executable, PEERS, peer, task, files, AS_OF, output]
         for peer, output in outputs.items()
     }
-
-    def reset():
-        shutil.rmtree(DATA / "out", ignore_errors=True)
-        for path in log.iterdir():
-            path.read_bytes()  # Everyone finds the input in the page cache.
-
-    run_once(commands["sojourn"])  # Compiles the kernels.
-    results = compare(commands, repeats, reset)
-    run_once(commands["sojourn"])
+    clear_output()
+    run_once(commands["sojourn"])  # Compiles the kernels, and puts the input in the page cache.
     ours = resume(load_job(job), AS_OF).table("statistics").sort_by("user_id")
+    results = compare(commands, repeats, clear_output)
     print_row(
-        f"{events / 1e6:g}M, {order} order, {ids} ids",
-        task,
+        name,
         *(f"{seconds:.2f} s, {peak:,.0f} MB" for seconds, peak in results.values()),
-        *(f"{results[peer][0] / results['sojourn'][0]:.2f}x" for peer in outputs),
+        f"{min(results[peer][0] for peer in peers) / results['sojourn'][0]:.2f}x",
         "yes" if all(agrees(ours, output) for output in outputs.values()) else "NO",
     )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=float, nargs="+", default=[20e6, 100e6])
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--order", choices=["time", "random"], default="time")
-    parser.add_argument("--ids", choices=["int", "uuid"], default="int")
+    parser.add_argument("only", nargs="*", help="parts of the names of cases")
+    parser.add_argument("--peers", nargs="+", default=["duckdb", "polars"])
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    print_header("Log", "Task", "sojourn", "DuckDB", "Polars", "v DuckDB", "v Polars", "Equal")
-    for events in options.events:
-        for task in options.tasks:
-            measure(int(events), task, options.order, options.ids, options.repeats)
+    print_header("Input", "sojourn", *options.peers, "v the faster", "Equal")
+    for name, case in CASES.items():
+        if not options.only or any(part in name for part in options.only):
+            measure(name, *case, options.peers, options.repeats)
 
 
 if __name__ == "__main__":

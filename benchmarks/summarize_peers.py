@@ -1,6 +1,6 @@
 """The same statistics in DuckDB and Polars: a window over each user's events, then one wide row.
 
-python summarize_peers.py duckdb|polars states|weekly LOG AS_OF OUTPUT
+python summarize_peers.py duckdb|polars states|weekly GLOB AS_OF OUTPUT
 """
 
 import sys
@@ -30,7 +30,7 @@ def duckdb_states(log, as_of):
         FROM (
             SELECT user, s, 3 * s + lead(s, 1, 9) OVER w AS move,
                 (lead(t, 1, {microseconds(as_of)}) OVER w - t)::DOUBLE AS span
-            FROM (SELECT user, epoch_us(time) AS t, {code} AS s FROM '{log}' WHERE time < '{as_of}')
+            FROM (SELECT user, epoch_us(time) AS t, {code} AS s FROM {log} WHERE time < '{as_of}')
             WINDOW w AS (PARTITION BY user ORDER BY t)
         ) GROUP BY user"""
 
@@ -51,7 +51,7 @@ def duckdb_weekly(log, as_of):
                     week - lag(week, 1, week) OVER (PARTITION BY user ORDER BY week) AS gap
                 FROM (
                     SELECT user, ((epoch_us(time) - {MONDAY}) // {WEEK})::SMALLINT AS week
-                    FROM '{log}' WHERE time < '{as_of}'
+                    FROM {log} WHERE time < '{as_of}'
                 )
             ) GROUP BY user
         )"""
@@ -116,16 +116,26 @@ def polars_weekly(pl, events, as_of):
 
 
 def main(engine, task, log, as_of, output):
-    log = f"{log}/*.parquet"
+    kind = log.rpartition("*.")[2].removesuffix(".gz")
     if engine == "duckdb":
         import duckdb
 
-        query = {"states": duckdb_states, "weekly": duckdb_weekly}[task](log, as_of)
+        # With the types given, it need not sniff each file.
+        typed = "columns = {user: 'BIGINT', time: 'TIMESTAMP', state: 'VARCHAR'}"
+        source = {
+            "parquet": f"'{log}'",
+            "csv": f"read_csv('{log}', header = true, auto_detect = false, {typed})",
+            "jsonl": f"read_json('{log}', format = 'newline_delimited', {typed})",
+        }[kind]
+        query = {"states": duckdb_states, "weekly": duckdb_weekly}[task](source, as_of)
         duckdb.execute(f"SET preserve_insertion_order = false; COPY ({query}) TO '{output}'")
     else:
         import polars as pl
 
-        events = pl.scan_parquet(log).filter(pl.col("time") < datetime.fromisoformat(as_of))
+        schema = {"user": pl.Int64, "time": pl.Datetime("us"), "state": pl.String}
+        scan = {"csv": pl.scan_csv, "jsonl": pl.scan_ndjson}.get(kind)
+        events = scan(log, schema=schema) if scan else pl.scan_parquet(log)
+        events = events.filter(pl.col("time") < datetime.fromisoformat(as_of))
         query = {"states": polars_states, "weekly": polars_weekly}[task](pl, events, as_of)
         query.sink_parquet(output, compression="snappy")
 

@@ -46,7 +46,7 @@ class Section(BaseModel):
 def _without_password(path: str) -> str:
     if "\0" in path:
         raise ValueError("holds a NUL. In a path, write each backslash twice")
-    if re.match(r"\w+://[^/@]*:[^@]*@|(.*[?& ])?password ?=", path):
+    if re.match(r"\w+://[^/@]*:[^@]*@|(.*[?& ])?(\w*password|sig) ?=", path):
         raise ValueError("holds a password, which runs would record. Put it in the environment")
     return path
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from sojourn.core.arrays import Ints
 from sojourn.core.errors import DataError, SojournError
+from sojourn.storage.files import is_transient
 from sojourn.storage.inputs.buffers import texts, wrap
 from sojourn.storage.inputs.values import as_text
 
@@ -101,6 +102,8 @@ def blaming(place: str) -> Iterator[None]:
     except MemoryError:
         raise
     except (pa.ArrowException, OSError, EOFError, UnicodeError, *_DAMAGED) as error:
+        if is_transient(error):
+            raise
         raise DataError(
             f"Cannot read {place}: {str(error)[:300].strip().rstrip('.')}. "
             "Export it again, or leave it out of [input].path."
