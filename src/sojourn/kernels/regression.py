@@ -13,7 +13,7 @@ _TILE = 256
 def linear(coefficients: Floats, design: Floats) -> Floats:
     """`coefficients @ design`. Unlike in BLAS, no row's rounding depends on the other rows."""
     columns, rows = design.shape
-    result = np.zeros((len(coefficients), rows))
+    result = np.zeros((len(coefficients), rows), design.dtype)
     for line in range(len(coefficients)):
         for column in range(columns):
             coefficient = coefficients[line, column]

@@ -1,4 +1,4 @@
-"""The renewal family: what a user's past amounts to, and their future given that."""
+"""The renewal family's future: its distribution, and draws from it."""
 
 import math
 from typing import NamedTuple
@@ -7,23 +7,14 @@ import numpy as np
 
 from sojourn.core.arrays import Bools, Floats, Ints, Keys
 from sojourn.kernels.hashing import GOLDEN, mix, uniform_at
-from sojourn.kernels.jit import inline_kernel, kernel, vector_kernel
+from sojourn.kernels.jit import inline_kernel, kernel
+from sojourn.kernels.lanes import WIDE, empty_lanes, exp_and_expm1, filled, load, store
 
-# Unsigned indices spare the check for negative ones, which would stop vectorisation.
-_ONE = np.uint64(1)
-
-
-class Past(NamedTuple):
-    """Users as they stood at some cut-offs, which lie along the last axis."""
-
-    counts: Floats
-    """(sources, states, cut-offs)"""
-    shares: Floats
-    """(2, states, cut-offs) of recent time, with a short memory and a long one."""
-    days: Floats
-    """(3, cut-offs): log(1 + active days) in the last period, and with those two memories."""
-    spells: Ints
-    """(4, cut-offs): the state, the one before it or -1, time in it, and the number of moves."""
+# Taken off a spell's probability, it keeps arithmetic clear of the slow subnormal numbers.
+_DUST = 1e-25
+REACH = 40.0
+"""The bound on the logarithm of a factor, so that a product of two is finite in float32."""
+_LARGEST = math.exp(REACH)
 
 
 class Chain(NamedTuple):
@@ -35,9 +26,9 @@ class Chain(NamedTuple):
     last: Ints
     """(states,) the target that takes what the sticks leave."""
     duration: Floats
-    """(sticks, durations) factors on the odds."""
+    """(durations, sticks) float32 factors on the odds."""
     anniversary: Floats
-    """(sticks, kinds) factors on the odds."""
+    """(kinds, sticks) float32 factors on the odds."""
     age: Floats
     """(ages, sticks) log odds."""
     season: Floats
@@ -63,150 +54,208 @@ class Starts(NamedTuple):
     spells, and those added on anniversaries of levels 1 and 2."""
 
 
-@kernel
-def recall(
-    states: Ints, days: Ints, begins: Ints, cuts: Ints, source: int, memory: Floats, out: Past
-) -> None:
-    """Fill in the past from entry `begins[q]` to `cuts[q]` inclusive, with `cuts` ascending.
+class Workspace(NamedTuple):
+    """The arrays of up to WIDE users, who lie side by side in the last axis."""
 
-    Counts are those out of the states from `source` on.
-    """
-    size, logs = out.shares.shape[1], np.empty(256)
-    for count in range(256):
-        logs[count] = math.log1p(count)
-    counts, shares = np.zeros((size, size), np.int32), np.zeros((2, size))
-    entry, begin, state, previous, duration, moves, short, long = 0, -1, 0, 0, 0, 0, 0.0, 0.0
-    quick, slow = memory[0], memory[1]
-    for query in range(len(cuts)):
-        if begins[query] != begin:
-            entry = begin = begins[query]
-            state, previous, duration, moves = np.int64(states[entry]).item(), -1, 1, 0
-            short = long = logs[days[entry]]
-            for i in range(size):
-                shares[0, i] = shares[1, i] = i == state
-                for j in range(size):
-                    counts[i, j] = 0
-        while entry < cuts[query]:
-            entry += 1
-            now = np.int64(states[entry]).item()
-            counts[state, now] += 1
-            if now != state:
-                previous, state, duration, moves = state, now, 0, moves + 1
-            duration += 1
-            short += quick * (logs[days[entry]] - short)
-            long += slow * (logs[days[entry]] - long)
-            for i in range(size):
-                shares[0, i] += quick * ((i == state) - shares[0, i])
-                shares[1, i] += slow * ((i == state) - shares[1, i])
-        for j in range(size):
-            out.shares[0, j, query], out.shares[1, j, query] = shares[0, j], shares[1, j]
-            for i in range(out.counts.shape[0]):
-                out.counts[i, j, query] = counts[source + i, j]
-        out.days[0, query], out.days[1, query], out.days[2, query] = logs[days[entry]], short, long
-        out.spells[0, query], out.spells[1, query] = state, previous
-        out.spells[2, query], out.spells[3, query] = duration, moves
+    odds: Floats
+    """(sticks, 4): the last four of `Starts.odds`."""
+    anniversary: Floats
+    """(kinds, sticks) factors."""
+    members: Floats
+    """(periods,): 1 for the users who begin in that one of `periods`, and 0 for the rest."""
+    periods: Ints
+    """Each that a user begins in, without lanes."""
+    own: Floats
+    """(sticks,): this step's factors that do not depend on when a spell began."""
+    due: Floats
+    """(sticks,): the same, for a spell that some user has an anniversary of."""
+    spells: Floats
+    """(states, steps): the probability of being in the spell that began at each step."""
+    flows: Floats
+    """(states,): that of moving from one state to each."""
+    entering: Floats
+    """(states,): that of beginning a spell in this step."""
+    staying: Floats
+    """(states,): that of going on with one."""
 
 
 @inline_kernel
-def _own_odds(chain: Chain, starts: Starts, user: int, stick: int, step: int, later: int) -> float:
-    """The factor on a stick's odds that does not depend on when the spell began."""
-    return math.exp(
-        starts.odds[stick, 2 * later, user]
-        + starts.odds[stick, 2 * later + 1, user] * chain.fade[step]
+def _odds(chain: Chain, starts: Starts, user: int, stick: int, step: int, duration: int) -> float:
+    """A stick's odds for one user. A spell that has lasted more than `step` is the current one."""
+    period, later = starts.period[user] + step, 2 * (duration <= step)
+    kind = chain.kind[period, duration]
+    logarithm = (
+        starts.odds[stick, later, user]
+        + starts.odds[stick, later + 1, user] * chain.fade[step]
         + chain.age[min(starts.age[user] + step, len(chain.age) - 1), stick]
-        + chain.season[starts.period[user] + step, stick]
+        + chain.season[period, stick]
     )
+    if kind:
+        logarithm += starts.odds[stick, 3 + chain.level[kind], user]
+    return math.exp(logarithm) * chain.duration[duration, stick] * chain.anniversary[kind, stick]
 
 
 @inline_kernel
-def _fill_anniversaries(chain: Chain, starts: Starts, user: int, out: Floats) -> None:
-    for stick in range(len(out)):
-        short = math.exp(np.float64(starts.odds[stick, 4, user]))
-        yearly = math.exp(np.float64(starts.odds[stick, 5, user]))
-        for kind in range(out.shape[1]):
-            own = (1.0, short, yearly)[chain.level[kind]]
-            out[stick, kind] = chain.anniversary[stick, kind] * own
+def _gather(chain: Chain, starts: Starts, users: Ints, work: Workspace) -> int:
+    """Prepare for users in the order of their periods, and return how many periods those are."""
+    sticks, count = len(chain.target), 0
+    for lane, user in enumerate(users):
+        if not count or starts.period[user] != work.periods[count - 1]:
+            store(work.members, count, 0.0)
+            work.periods[count] = starts.period[user]
+            count += 1
+        work.members[count - 1, lane] = 1
+    for stick in range(sticks):
+        for row in range(4):
+            for lane in range(len(users)):
+                work.odds[stick, row, lane] = starts.odds[stick, 2 + row, np.uint64(users[lane])]
+        short = exp_and_expm1(load(work.odds, 4 * stick + 2))[0]
+        yearly = exp_and_expm1(load(work.odds, 4 * stick + 3))[0]
+        for kind, level in enumerate(chain.level):
+            own = filled(work.odds, 1.0) if level == 0 else short if level == 1 else yearly
+            store(work.anniversary, kind * sticks + stick, own * chain.anniversary[kind, stick])
+    return count
 
 
-@vector_kernel
-def propagate_spells(chain: Chain, starts: Starts, final: Bools, out: Floats) -> None:
-    """Add to `out` (users, steps, states) the exact distribution over states and time in them."""
-    users, steps, size = out.shape
-    anniversary, clock, kinds = np.empty(chain.anniversary.shape), chain.duration, chain.kind
-    # Spells are filed by their start, latest first, so none is moved as it ages.
-    spells, rest, entering = np.zeros((size, steps + 1)), np.zeros(steps), np.zeros(size)
-    later, due = np.zeros(steps), np.zeros(steps, np.uint64)
-    for user in range(users):
-        _fill_anniversaries(chain, starts, user, anniversary)
-        current, unmoved = starts.state[user], 1.0
+@inline_kernel
+def _fill_own(chain: Chain, starts: Starts, users: Ints, step: int, work: Workspace) -> None:
+    for lane, user in enumerate(users):
+        age = np.uint64(min(starts.age[user] + step, len(chain.age) - 1))
+        period = np.uint64(starts.period[user] + step)
+        for stick in range(len(chain.target)):
+            work.own[stick, lane] = chain.age[age, stick] + chain.season[period, stick]
+    for stick in range(len(chain.target)):
+        history = load(work.odds, 4 * stick) + load(work.odds, 4 * stick + 1) * chain.fade[step]
+        store(work.own, stick, exp_and_expm1(load(work.own, stick) + history)[0])
+
+
+@inline_kernel
+def _fill_due(chain: Chain, work: Workspace, periods: int, state: int, step: int, spent: int) -> None:
+    sticks = len(chain.target)
+    for stick in range(chain.bounds[state], chain.bounds[state + 1]):
+        factor = filled(work.due, 0.0)
+        for index in range(periods):
+            kind = chain.kind[work.periods[index] + step, spent]
+            factor += load(work.members, index) * load(work.anniversary, kind * sticks + stick)
+        store(work.due, stick, min(load(work.own, stick) * factor, _LARGEST))
+
+
+@inline_kernel
+def _age_spells(chain: Chain, work: Workspace, periods: int, state: int, step: int) -> None:
+    """Take a step with the spells in one state that began after `as_of`."""
+    size, steps = work.spells.shape[:2]
+    sticks = range(np.uint64(chain.bounds[state]), np.uint64(chain.bounds[state + 1]))
+    for target in range(size):
+        store(work.flows, target, 0.0)
+    staying = filled(work.flows, 0.0)
+    for began in range(step):
+        duration, kinds = np.uint64(step - began), 0
+        for index in range(periods):
+            kinds |= chain.kind[np.uint64(work.periods[index] + step), duration]
+        if kinds:
+            _fill_due(chain, work, periods, state, step, step - began)
+        own = work.due if kinds else work.own
+        rest = load(work.spells, state * steps + began)
+        store(work.flows, state, 0.0)
+        for stick in sticks:
+            odds, target = load(own, stick) * chain.duration[duration, stick], chain.target[stick]
+            rest /= 1 + odds
+            store(work.flows, target, load(work.flows, target) + rest * odds)
+        store(work.flows, chain.last[state], load(work.flows, chain.last[state]) + rest)
+        kept = load(work.flows, state)
+        store(work.spells, state * steps + began, max(kept - _DUST, 0.0))
+        staying += kept
+    store(work.staying, state, staying)
+    store(work.flows, state, 0.0)
+    for target in range(size):
+        store(work.entering, target, load(work.entering, target) + load(work.flows, target))
+
+
+def new_workspace(chain: Chain, steps: int) -> Workspace:
+    sticks, size = len(chain.target), len(chain.last)
+
+    def lanes(*shape: int) -> Floats:
+        array = empty_lanes(*shape, dtype=np.float32)
+        array.fill(0)
+        return array
+
+    by_stick = lanes(sticks, 4), lanes(len(chain.level), sticks)
+    by_state = lanes(size, steps), lanes(size), lanes(size), lanes(size)
+    starts = lanes(WIDE), np.zeros(WIDE, np.int64)
+    return Workspace(*by_stick, *starts, lanes(sticks), lanes(sticks), *by_state)
+
+
+@kernel
+def propagate_spells(
+    chain: Chain, starts: Starts, order: Ints, final: Bools, work: Workspace, out: Floats
+) -> None:
+    """Fill `out` (users, steps, states) by summing over the start of each state's latest spell.
+
+    `order` sorts the users by period.
+    """
+    _, steps, size = out.shape
+    unmoved = np.empty(WIDE)
+    for base in range(0, len(order), WIDE):
+        users = order[base : base + WIDE]
+        periods = _gather(chain, starts, users, work)
+        for lane in range(WIDE):
+            unmoved[lane] = 1.0
+        for state in range(size):
+            store(work.staying, state, 0.0)
+            store(work.entering, state, 0.0)
         for step in range(steps):
-            period, newest = starts.period[user] + step, np.uint64(steps - step)
-            duration, left, count = starts.duration[user] + step, unmoved, np.uint64(step)
             for state in range(size):
-                entering[state] = 0.0
-            if not final[current]:
-                for stick in range(chain.bounds[current], chain.bounds[current + 1]):
-                    odds = _own_odds(chain, starts, user, stick, step, 0) * clock[stick, duration]
-                    odds *= anniversary[stick, kinds[period, duration]]
-                    left /= 1 + odds
-                    entering[chain.target[stick]] += left * odds
-                entering[chain.last[current]] += left
-                unmoved, entering[current] = entering[current], 0.0
-            out[user, step, current] += unmoved
-
-            # Anniversaries are few, and a look-up for every spell would stop vectorisation.
-            dues = 0
-            for spell in range(count):
-                due[dues] = spell
-                dues += kinds[period, spell + _ONE] > 0
+                store(work.staying, state, load(work.staying, state) + load(work.entering, state))
+                store(work.entering, state, 0.0)
+            # The current spell has its own state and length in each lane.
+            for lane, user in enumerate(users):
+                state, rest = starts.state[user], unmoved[lane]
+                if not final[state]:
+                    unmoved[lane] = 0.0
+                    for stick in range(chain.bounds[state], chain.bounds[state + 1]):
+                        odds = _odds(chain, starts, user, stick, step, starts.duration[user] + step)
+                        rest /= 1 + odds
+                        if chain.target[stick] == state:
+                            unmoved[lane] = rest * odds
+                        else:
+                            work.entering[chain.target[stick], lane] = rest * odds
+                    if chain.last[state] == state:
+                        unmoved[lane] = rest
+                    else:
+                        work.entering[chain.last[state], lane] = rest
+            _fill_own(chain, starts, users, step, work)
             for state in range(size):
-                stops = final[state]
-                for spell in range(count):
-                    rest[spell] = spells[state, newest + spell]
-                    spells[state, newest + spell] = 0.0
-                for stick in range(chain.bounds[state], chain.bounds[state + 1] * (not stops)):
-                    own, total = _own_odds(chain, starts, user, stick, step, 1), 0.0
-                    for spell in range(count):
-                        later[spell] = own * clock[stick, spell + _ONE]
-                    for index in range(dues):
-                        later[due[index]] *= anniversary[stick, kinds[period, due[index] + _ONE]]
-                    stays = 1.0 * (chain.target[stick] == state)
-                    for spell in range(count):
-                        rest[spell] /= 1 + later[spell]
-                        taken = rest[spell] * later[spell]
-                        spells[state, newest + spell] += stays * taken
-                        total += taken
-                    out[user, step, state] += stays * total
-                    entering[chain.target[stick]] += (1 - stays) * total
-                stays, total = 1.0 * (stops or chain.last[state] == state), 0.0
-                for spell in range(count):
-                    spells[state, newest + spell] += stays * rest[spell]
-                    total += rest[spell]
-                out[user, step, state] += stays * total
-                entering[chain.last[state]] += (1 - stays) * total
+                if not final[state]:
+                    _age_spells(chain, work, periods, state, step)
             for state in range(size):
-                spells[state, newest - _ONE] = entering[state]
-                out[user, step, state] += entering[state]
+                store(work.spells, state * steps + step, load(work.entering, state))
+            for lane, user in enumerate(users):
+                total = 0.0
+                for state in range(size):
+                    chance = unmoved[lane] * (state == starts.state[user])
+                    chance += work.staying[state, lane] + work.entering[state, lane]
+                    out[user, step, state] = chance
+                    total += chance
+                # Single precision leaves the sum a little off.
+                for state in range(size):
+                    out[user, step, state] /= total
 
 
 @kernel
 def simulate_spells(chain: Chain, starts: Starts, keys: Keys, seed: np.uint64, out: Ints) -> None:
     """Fill `out` (users, steps) with a future each."""
-    anniversary = np.empty(chain.anniversary.shape)
     for user in range(len(out)):
-        _fill_anniversaries(chain, starts, user, anniversary)
-        state, duration, later = starts.state[user], starts.duration[user], 0
+        state, duration = starts.state[user], starts.duration[user]
         stream = mix(keys[user] ^ mix(seed + GOLDEN))
         for step in range(out.shape[1]):
-            kind, target = chain.kind[starts.period[user] + step, duration], chain.last[state]
+            target = chain.last[state]
             for stick in range(chain.bounds[state], chain.bounds[state + 1]):
-                odds = _own_odds(chain, starts, user, stick, step, later)
-                odds *= chain.duration[stick, duration] * anniversary[stick, kind]
+                odds = _odds(chain, starts, user, stick, step, duration)
                 stream += GOLDEN
                 if uniform_at(stream, 0) * (1 + odds) < odds:
                     target = chain.target[stick]
                     break
             if target != state:
-                state, duration, later = target, 0, 1
+                state, duration = target, 0
             duration += 1
             out[user, step] = state

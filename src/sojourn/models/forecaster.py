@@ -95,7 +95,9 @@ class SteppedBelief(ABC):
         tolerance: float = TOLERANCE,
     ) -> Floats:
         final = mark_states(states, self.graph.states, "The query")
-        return np.minimum(self._at(horizons, final, seed, tolerance)[:, :, final].sum(axis=2), 1)
+        chance = self._at(horizons, final, seed, tolerance)[:, :, final].sum(axis=2)
+        # Rounding could otherwise make the curve dip.
+        return np.maximum.accumulate(np.minimum(chance, 1), axis=1)
 
     def time_in_state(
         self, horizons: ArrayLike, *, seed: int = 0, tolerance: float = TOLERANCE

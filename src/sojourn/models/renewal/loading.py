@@ -42,6 +42,10 @@ class _Saved(BaseModel):
             expected += [(source, it, order[rank + 1 :]) for rank, it in enumerate(order[:-1])]
         if expected != [(it.source, it.target, it.rivals) for it in self.sticks]:
             raise ValueError("its sticks are not those that its moves call for")
+        if len({(it.source, len(it.watched)) for it in self.sticks}) > len(
+            {it.source for it in self.sticks}
+        ):
+            raise ValueError("a state's sticks do not watch as many states as each other")
         for stick in self.sticks:
             widths = self.terms.widths(stick)
             sizes = {block: len(values) for block, values in stick.coefficients.items()}

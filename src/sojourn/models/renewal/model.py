@@ -1,6 +1,7 @@
 """A fitted model of the renewal family."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
 from sojourn.models.renewal.belief import RenewalBelief
 from sojourn.models.renewal.moves import Moves, sequences_of
+from sojourn.models.renewal.regressions import Regressions
 from sojourn.models.renewal.terms import Stick, Terms
 
 FORMAT_VERSION = 1
@@ -47,7 +49,7 @@ class RenewalModel:
                 amounts=None,
             )
             statistics = replace(statistics, sequences=fresh)
-        return RenewalBelief(self.graph, self.terms, self.sticks, statistics)
+        return RenewalBelief(self._regressions, statistics)
 
     def score(self, statistics: Statistics) -> Floats:
         """(users,) log-likelihoods, each move forecast from the period before it."""
@@ -96,6 +98,10 @@ class RenewalModel:
             "terms": self.terms.model_dump(mode="json"),
             "sticks": [stick.model_dump(mode="json") for stick in self.sticks],
         }
+
+    @cached_property
+    def _regressions(self) -> Regressions:
+        return Regressions(self.graph, self.terms, self.sticks)
 
     def _feature_effects(self, sticks: list[Stick], target: int) -> list[dict[str, Any]]:
         contrasts = self.terms.encoding.contrasts

@@ -55,7 +55,7 @@ class Moves:
         period = sequences.first[user] + entries - sequences.offsets[user] + 1
         sources = range(stick.source, stick.source + 1)
         past = terms.past(sequences, user, entries - steps, sources, self.size)
-        history = history_columns(stick, past, past.counts[0])
+        history = history_columns([stick], past, past.counts[0])[0]
         fade, later = terms.fade(steps).astype(np.float32), duration <= steps
         factors: tuple[Array, ...] = ~later, ~later * fade, later, later * fade
         features = self.features[:, user]

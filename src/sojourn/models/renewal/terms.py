@@ -1,5 +1,6 @@
 """The columns of the regressions. Arrays of columns are (columns, rows)."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
@@ -9,7 +10,8 @@ from sojourn.core.arrays import Floats, Ints
 from sojourn.core.limits import MAX_PERIODS
 from sojourn.core.sequences import Sequences
 from sojourn.core.time import Clock
-from sojourn.kernels.renewal import Past, recall
+from sojourn.kernels.regression import linear
+from sojourn.kernels.renewal_past import Past, recall
 from sojourn.models.features import Encoding
 from sojourn.models.renewal.anniversaries import COLUMNS
 
@@ -31,6 +33,7 @@ Block = Literal[
 HISTORY: tuple[Block, ...] = ("current", "current_fading", "later", "later_fading")
 WATCHED = 4
 
+_SHARED_HISTORY = 9
 _PSEUDO_EVENTS = 0.5, 3.0
 _PERIODS_A_YEAR = {"day": 365, "week": 52, "month": 12, "quarter": 4}
 
@@ -67,12 +70,15 @@ class Stick(BaseModel, frozen=True):
     """Of the block "features"."""
 
     def effect(self, block: Block, columns: Floats) -> Floats:
-        """(rows,) summed in a fixed order, so that a row's value never depends on the others."""
-        total = np.zeros(columns.shape[1], columns.dtype)
-        if block in self.coefficients:
-            for coefficient, column in zip(self.coefficients[block], columns, strict=True):
-                total += coefficient * column
-        return total
+        """(rows,) log odds."""
+        if block not in self.coefficients:
+            return np.zeros(columns.shape[1], np.float32)
+        return apply(np.array([self.coefficients[block]]), columns)[0]
+
+
+def apply(coefficients: Floats, columns: Floats) -> Floats:
+    """Their product, in which a row's value never depends on the other rows."""
+    return linear(*(np.ascontiguousarray(it, np.float32) for it in (coefficients, columns)))
 
 
 class Terms(BaseModel, frozen=True):
@@ -117,7 +123,7 @@ class Terms(BaseModel, frozen=True):
             "month": 12 * self.months,
             "features": features,
             "plans": 2 * features,
-            **dict.fromkeys(HISTORY, 9 + 3 * len(stick.watched)),
+            **dict.fromkeys(HISTORY, _SHARED_HISTORY + 3 * len(stick.watched)),
         }
 
     def curve(self, time: Ints) -> Floats:
@@ -156,25 +162,29 @@ class Terms(BaseModel, frozen=True):
         return past
 
 
-def history_columns(stick: Stick, past: Past, counts: Floats) -> Floats:
-    """From `counts` (states, rows) out of the stick's source. Each spreads over about one unit."""
+def history_columns(sticks: Sequence[Stick], past: Past, counts: Floats) -> Floats:
+    """(sticks, columns, rows) for sticks of one source, from `counts` (states, rows) out of it.
+
+    Each column spreads over about one unit.
+    """
     state, previous, duration, moves = past.spells
-    taken, passed = counts[stick.target], counts[list(stick.rivals)].sum(axis=0)
-    rarer = min(stick.rate, 1 - stick.rate)
+    rivals = np.zeros((len(sticks), len(counts)), np.float32)
+    for row, stick in zip(rivals, sticks, strict=True):
+        row[list(stick.rivals)] = 1
+    taken, passed = counts[[stick.target for stick in sticks]], rivals @ counts
+    rate = np.array([[stick.rate] for stick in sticks])
+    rarer, watched = np.minimum(rate, 1 - rate), np.array([stick.watched for stick in sticks], int)
+    out = np.empty((len(sticks), _SHARED_HISTORY + 3 * watched.shape[1], len(state)), np.float32)
+    out[:, 0] = 1
     # The paper's posterior odds over the pooled ones, had users differed much or little.
-    own = [
-        np.log1p(taken * (rarer / stick.rate / events))
-        - np.log1p(passed * (rarer / (1 - stick.rate) / events))
-        for events in _PSEUDO_EVENTS
-    ]
-    columns = [
-        np.ones(len(state), np.float32),
-        *own,
-        *past.days,
-        np.log1p(moves, dtype=np.float32),
-        np.log(duration, dtype=np.float32) / 2,
-        moves == 0,
-    ]
-    for it in stick.watched:
-        columns += [*past.shares[:, it], np.where(state == stick.source, previous, state) == it]
-    return np.array(columns, np.float32)
+    for column, events in enumerate(_PSEUDO_EVENTS, 1):
+        out[:, column] = np.log1p(taken * (rarer / rate / events).astype(np.float32))
+        out[:, column] -= np.log1p(passed * (rarer / (1 - rate) / events).astype(np.float32))
+    out[:, 3:6] = past.days
+    out[:, 6] = np.log1p(moves, dtype=np.float32)
+    out[:, 7] = np.log(duration, dtype=np.float32) / 2
+    out[:, 8] = moves == 0
+    other = np.where(state == sticks[0].source, previous, state)
+    for place, values in enumerate([*past.shares, other == np.arange(len(counts))[:, None]]):
+        out[:, _SHARED_HISTORY + place :: 3] = values[watched]
+    return out

@@ -1,0 +1,107 @@
+"""All the sticks' regressions at once, as the tables that the forecast's kernels read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import get_args
+
+import numpy as np
+
+from sojourn.core.arrays import Floats, Ints
+from sojourn.core.graph import Graph
+from sojourn.core.statistics import Statistics
+from sojourn.kernels.renewal import REACH, Chain, Starts
+from sojourn.models.renewal.anniversaries import COLUMNS, LEVEL, anniversary_kinds
+from sojourn.models.renewal.moves import sequences_of
+from sojourn.models.renewal.terms import HISTORY, Block, Stick, Terms, apply, history_columns
+
+
+@dataclass(frozen=True, eq=False)
+class Regressions:
+    graph: Graph
+    terms: Terms
+    sticks: tuple[Stick, ...]
+
+    def starts(self, statistics: Statistics) -> Starts:
+        sequences, size = sequences_of(statistics, self.terms.period), len(self.graph.states)
+        users, end = np.arange(len(statistics)), sequences.end
+        past = self.terms.past(sequences, users, sequences.offsets[1:] - 1, range(size), size)
+        design = self.terms.encoding.design(statistics).astype(np.float32)
+        odds, features = np.empty((len(self.sticks), 6, len(users)), np.float32), design[1:]
+        for source, (first, last) in enumerate(pairwise(self._bounds)):
+            if first < last:
+                history = history_columns(self.sticks[first:last], past, past.counts[source])
+                for index, columns in enumerate(history, first):
+                    odds[index, :4] = apply(self._history[index, :, : len(columns)], columns)
+        lasting = self._effect("intercept", design[:1]) + self._effect("features", features)
+        odds[:, 0:4:2] += lasting[:, None]
+        for level, plans in enumerate(np.split(self._coefficients["plans"], 2, axis=1)):
+            odds[:, 4 + level] = apply(plans, features)
+        state, _, duration, _ = past.spells.astype(np.int64)
+        return Starts(state, duration, end - sequences.born, end, odds)
+
+    def chain(self, starts: Starts, steps: int) -> tuple[Chain, Starts]:
+        """The tables that these users need, and the users with their periods as rows of them."""
+        terms, first = self.terms, int(starts.period.min())
+        periods = np.arange(first, starts.period.max() + steps)
+        durations = np.arange(starts.duration.max() + steps)
+        ages = np.arange(min(starts.age.max() + steps, 2**terms.doublings + 1))
+        duration = self._effect("duration", terms.curve(durations))
+        for index, stick in enumerate(self.sticks):
+            for spike, value in zip(stick.spikes, self._coefficients["spikes"][index], strict=False):
+                duration[index, spike : spike + 1] += value
+        season = np.zeros((len(self.sticks), len(periods)), np.float32)
+        for block, columns in terms.seasons(periods).items():
+            season += self._effect(block, columns)
+        chain = Chain(
+            self._bounds,
+            np.array([stick.target for stick in self.sticks], np.int64),
+            self._last,
+            _factors(duration),
+            _factors(self._effect("anniversary", COLUMNS)),
+            self._effect("age", terms.curve(ages)).T.copy(),
+            season.T.copy(),
+            terms.fade(np.arange(steps)),
+            anniversary_kinds(terms.clock, first, len(periods), len(durations)),
+            LEVEL,
+        )
+        return chain, starts._replace(period=starts.period - first)
+
+    def _effect(self, block: Block, columns: Floats) -> Floats:
+        """(sticks, rows) log odds."""
+        return apply(self._coefficients[block], columns)
+
+    @cached_property
+    def _coefficients(self) -> dict[Block, Floats]:
+        """(sticks, columns) for each block, padded with zeros."""
+        widths = [self.terms.widths(stick) for stick in self.sticks]
+        stacked: dict[Block, Floats] = {}
+        for block in get_args(Block):
+            width = max((it[block] for it in widths), default=0)
+            stacked[block] = np.zeros((len(widths), width), np.float32)
+            for row, stick in zip(stacked[block], self.sticks, strict=True):
+                own = stick.coefficients.get(block, ())
+                row[: len(own)] = own
+        return stacked
+
+    @cached_property
+    def _history(self) -> Floats:
+        """(sticks, blocks of history, columns)"""
+        return np.stack([self._coefficients[block] for block in HISTORY], axis=1)
+
+    @cached_property
+    def _bounds(self) -> Ints:
+        sources = [stick.source for stick in self.sticks]
+        return np.searchsorted(sources, np.arange(len(self.graph.states) + 1))
+
+    @cached_property
+    def _last(self) -> Ints:
+        allowed = self.graph.allowed
+        last = np.where(allowed.any(axis=1), allowed.argmax(axis=1), np.arange(len(allowed)))
+        for stick in self.sticks:
+            last[stick.source] = stick.rivals[-1]
+        return last
+
+
+def _factors(log_odds: Floats) -> Floats:
+    return np.exp(log_odds.T.clip(-REACH, REACH), order="C")
