@@ -72,7 +72,8 @@ def test_statistics_are_the_gradient_of_the_log_evidence(speeds):
 def test_marginals_are_ratios_of_evidence():
     network, times = cyclic(), [1.7, 0.0, 0.6]
     total = dense_filter(network, network.rates, ROWS, 2).sum()
-    for time, found in zip(times, exact.marginals(network, seen(ROWS, 2), times)[1], strict=True):
+    marginals = exact.smooth(network, seen(ROWS, 2), times).marginals
+    for time, found in zip(times, marginals[1], strict=True):
         more = [sorted([*ROWS, (time, 1, it, POINT)], key=lambda row: row[0]) for it in range(3)]
         chances = [dense_filter(network, network.rates, it, 2).sum() for it in more]
         assert found == pytest.approx(chances / total)

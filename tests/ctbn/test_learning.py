@@ -12,7 +12,7 @@ from scipy.linalg import expm
 
 import sojourn
 from sojourn.core.sections import ModelOptions
-from sojourn.inference.ctbn import forecasting, rates
+from sojourn.inference.ctbn import completion
 from sojourn.inference.ctbn.learning import fit_network
 from sojourn.kernels.personal_rates import draw_rates
 from sojourn.models.ctbn.declared import Declared
@@ -54,8 +54,7 @@ def test_panel_data_give_the_published_rates_and_their_forecast():
 
 
 def test_a_gibbs_e_step_finds_the_same_rates(monkeypatch):
-    for module in (rates, forecasting, sojourn.inference.ctbn.completion):
-        monkeypatch.setattr(module, "EXACT_STATES", 0)
+    monkeypatch.setattr(completion, "EXACT_STATES", 0)
     run = sojourn.run(example_job("cav"))
     [generator] = run.model.network.variables[0].rates
     assert {move: generator[move] for move in CAV} == pytest.approx(CAV, abs=0.03)

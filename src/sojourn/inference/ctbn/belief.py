@@ -11,7 +11,8 @@ from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
 from sojourn.core.graph import Graph, mark_states
 from sojourn.core.statistics import Statistics
-from sojourn.inference.ctbn.forecasting import Outlooks, forecast_network
+from sojourn.inference.ctbn.alternation import Outlooks
+from sojourn.inference.ctbn.forecasting import forecast_network
 from sojourn.models.ctbn.model import NetworkModel
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sojourn.core.arrays import Bools, Floats, Keys
+from sojourn.core.arrays import Bools, Floats, Ints, Keys
 from sojourn.core.observations import HOLD, JUMP, Observations
 from sojourn.models.ctbn.exact import posterior_paths
 from sojourn.models.ctbn.network import Network
@@ -11,6 +11,18 @@ EXACT_STATES = 200
 """Above this many joint states, Gibbs sweeps cost less than exact draws."""
 
 _FIRST_SWEEPS, _SWEEPS = 40, 5
+
+
+def is_small(network: Network) -> bool:
+    return network.joint_size <= EXACT_STATES
+
+
+def last_states(seen: Observations, variables: int) -> Ints:
+    """(users, variables) in each one's last row; 0 if it has none."""
+    user = np.repeat(np.arange(len(seen.end)), np.diff(seen.offsets))
+    last = np.full(len(seen.end) * variables, -1)
+    np.maximum.at(last, user * variables + seen.variable, np.arange(len(user)))
+    return np.append(seen.state, 0)[last].reshape(-1, variables)
 
 
 def is_whole(observations: Observations, variables: int) -> Bools:
@@ -30,7 +42,7 @@ def complete(
     rates: Floats | None = None,
 ) -> tuple[Observations, Bools]:
     """A posterior path for each user, and whose evidence is impossible."""
-    if network.joint_size <= EXACT_STATES:
+    if is_small(network):
         return posterior_paths(network, evidence, key, seed, rates=rates)
     from sojourn.inference.ctbn.gibbs import sample_paths
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from sojourn.core.arrays import Floats, Keys
 from sojourn.core.observations import Observations, join_observations
-from sojourn.inference.ctbn.completion import EXACT_STATES, complete
+from sojourn.inference.ctbn.completion import complete, is_small
 from sojourn.inference.passes import side_by_side
 from sojourn.models.ctbn.exact import expectations
 from sojourn.models.ctbn.network import Network
@@ -68,7 +68,7 @@ class Learner:
         return [paths for paths, _ in side_by_side(work, self.threads, remote=True)]
 
     def fit(self, network: Network, seed: int, tolerance: float = _TOLERANCE) -> Estimate:
-        if network.joint_size <= EXACT_STATES:
+        if is_small(network):
             return self._exact(network, tolerance)
         paths, tallies = None, []
         for number in range(_SAMPLED_ROUNDS):

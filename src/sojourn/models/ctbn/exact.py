@@ -45,7 +45,7 @@ def smooth(
     each: bool = False,
 ) -> Smoothed:
     """Everything from one pass. A time past a user's end counts as that end."""
-    space, step = _prepare(network)
+    space, step = lay_out_space(network)
     looks, order = np.unique(np.asarray(times, np.float64), return_inverse=True)
     users = len(evidence.end)
     statistics = np.zeros((users if each else 1, len(network.rates)))
@@ -64,16 +64,11 @@ def expectations(
     return smooth(network, evidence, rates=rates, each=each)[:2]
 
 
-def marginals(network: Network, evidence: Observations, times: ArrayLike) -> list[Floats]:
-    """For one user, each variable's (times, states) probabilities."""
-    return smooth(network, evidence, times).marginals
-
-
 def final_beliefs(
     network: Network, evidence: Observations, *, rates: Floats | None = None
 ) -> Floats:
     """(users, joint states): the posterior at each user's end, or zeros if there is none."""
-    space, step = _prepare(network)
+    space, step = lay_out_space(network)
     out = np.zeros((len(evidence.end), network.joint_size))
     filter_users(space, rates_by_user(network, rates, len(out)), evidence, step, out)
     return out
@@ -83,7 +78,7 @@ def propagate(
     network: Network, beliefs: Floats, horizons: ArrayLike, *, rates: Floats | None = None
 ) -> Floats:
     """From (users, joint states) probabilities to (users, horizons, joint states)."""
-    space, step = _prepare(network)
+    space, step = lay_out_space(network)
     ahead, order = np.unique(np.asarray(horizons, np.float64), return_inverse=True)
     own, size = rates_by_user(network, rates, len(beliefs)), network.joint_size
     if len(own) == 1 and size <= min(len(beliefs), 256):
@@ -107,7 +102,7 @@ def posterior_paths(
 
     The paths of those have no rows.
     """
-    space, step = _prepare(network)
+    space, step = lay_out_space(network)
     own, count = rates_by_user(network, rates, len(evidence.end)), len(space.size)
     rows, impossible = sample_users(space, own, evidence, streams(key, seed, draws), step)
     backwards = rows[:, ::-1]
@@ -149,7 +144,21 @@ def estimate_cost(
     return work, memory
 
 
-def _prepare(network: Network) -> tuple[Space, Step]:
+def joint_states(network: Network) -> Ints:
+    """(joint states, variables)"""
+    return np.arange(network.joint_size)[:, None] // _places(network) % network.structure.size
+
+
+def joint_number(network: Network, states: Ints) -> Ints:
+    """The joint state of each row of (users, variables) states."""
+    return states @ _places(network)
+
+
+def _places(network: Network) -> Ints:
+    return network.joint_size // np.cumprod(network.structure.size)
+
+
+def lay_out_space(network: Network) -> tuple[Space, Step]:
     joint, (size, start, stride) = network.joint_size, network.structure
     if joint > MAX_JOINT_STATES:
         spelled = f"{joint:,}" if joint < 10**15 else f"at least 1e{len(str(joint)) - 1}"
@@ -157,8 +166,7 @@ def _prepare(network: Network) -> tuple[Space, Step]:
             f"The network has {spelled} joint states, and exact inference takes at most "
             f"{MAX_JOINT_STATES:,}. Use Gibbs sampling, or fewer variables or states."
         )
-    place = joint // np.cumprod(size)
-    state = np.arange(joint)[:, None] // place % size
+    place, state = _places(network), joint_states(network)
     cell = start[:-1] + (state @ stride.T * size + state) * size
     initial = np.prod([it.initial[state[:, at]] for at, it in enumerate(network.variables)], axis=0)
     links = joint * max(1, (size - 1).sum())

@@ -41,6 +41,11 @@ class NetworkModel:
         first = self.network.variables[0]
         return Graph(first.states, first.rates.max(axis=0) > 0, continuous=True)
 
+    @property
+    def varies(self) -> bool:
+        """Whether any rate differs between users."""
+        return bool(self.spread[self.network.rates > 0].any())
+
     def personal(self, tallies: Floats) -> tuple[Floats, Floats]:
         """The mean and spread of each user's rates, given their (users, cells) tallies."""
         diagonal = self.network.diagonal

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from sojourn.core.arrays import Floats, Ints
+from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.core.errors import ConfigError
 from sojourn.core.limits import MAX_CELLS
 from sojourn.core.observations import Observations
@@ -78,6 +78,14 @@ class Network:
         return np.concatenate([variable.rates.ravel() for variable in self.variables])
 
     @cached_property
+    def initial(self) -> Floats:
+        """(variables, states), padded with zeros."""
+        most = self.structure.size.max()
+        return np.array(
+            [np.pad(it.initial, (0, most - len(it.states))) for it in self.variables], float
+        )
+
+    @cached_property
     def diagonal(self) -> Ints:
         """(cells,) the diagonal cell of each one's row."""
         blocks = self.by_variable(np.arange(len(self.rates)) * 1.0)
@@ -108,3 +116,8 @@ class Network:
         out = np.zeros((len(paths.end) if each else 1, len(self.rates)))
         tally_paths(self.structure, paths, out)
         return out
+
+
+def events_held(events: list[Bools], states: Ints) -> Floats:
+    """From (..., variables) states to (..., events) ones and zeros."""
+    return np.all([marks.T[states[..., at]] for at, marks in enumerate(events)], axis=0) * 1.0

@@ -28,10 +28,7 @@ def simulate(
     _check_rows(users * len(structure.size))
     stream = streams(key, seed).ravel()
     if start is None:
-        initial = np.zeros((len(structure.size), structure.size.max()))
-        for row, variable in zip(initial, network.variables, strict=True):
-            row[: len(variable.initial)] = variable.initial
-        start = draw_starts(initial, stream)
+        start = draw_starts(network.initial, stream)
     start, own = np.ascontiguousarray(start, np.int64), rates_by_user(network, rates, users)
     end = np.broadcast_to(np.asarray(horizon, np.float64), users).copy()
     offsets, done, room = np.zeros(users + 1, np.int64), 0, 1 << 16
