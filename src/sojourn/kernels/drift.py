@@ -1,7 +1,7 @@
 """The hidden level of the drift family: one period's arithmetic, and the filter.
 
-Users lie side by side in lanes, innermost, so that every loop over them is vectorised. A belief is
-(levels + 2, lanes): its first and last rows are zero, so that the end levels have neighbours.
+Users lie side by side in lanes, the last axis. A belief is (levels + 2, lanes): its first and last
+rows are zero, so that the end levels have neighbours.
 """
 
 import math
@@ -10,12 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.core.arrays import Floats, Ints
-from sojourn.kernels.jit import inline_kernel, vector_kernel
+from sojourn.kernels.jit import inline_kernel, kernel
+from sojourn.kernels.lanes import NARROW, Lanes, filled, load, store, zero_lanes
 
-LANES = 128
 # What a user's traits and age multiply: the odds of activity, and the weights of moves.
 ACTIVITY, DRIFT, LEAVING = range(3)
 DOWN, UP, LEAVE = range(3)
+CLASSES = 4
+# The other rows of a step: 1 for each class or for silence if that was seen, the reciprocal of the
+# probability of what was seen, and the belief in having left.
+SILENT, SURPRISE, GONE, ROWS = range(3 + CLASSES, 7 + CLASSES)
+SEEN = 3
 # Keeps any return possible, and arithmetic clear of the slow subnormal numbers.
 _FLOOR = 1e-80
 
@@ -28,7 +33,7 @@ class Tables(NamedTuple):
     moves: Floats
     """(3, levels + 2) weights against staying."""
     classes: Floats
-    """(classes + 1, levels + 2) probabilities, given activity. Row 0 is unused."""
+    """(levels + 2, CLASSES) probabilities, given activity."""
     class_of: Ints
     """(256,) by count of days."""
     momentum: float
@@ -52,117 +57,138 @@ class Users(NamedTuple):
     """(3, users) multipliers."""
 
 
-@inline_kernel
-def gather(tables: Tables, users: Users, base: int, lanes: int, step: int, scale: Floats) -> None:
-    """Fill (3, lanes) with the multipliers of a period, momentum aside."""
-    for lane in range(lanes):
-        user = np.uint64(base + lane)
-        age, period = np.uint64(users.age[user] + step), np.uint64(users.period[user] + step)
-        for channel in range(3):
-            scale[channel, lane] = tables.ageing[age, channel] * users.traits[channel, user]
-        scale[ACTIVITY, lane] *= tables.calendar[period]
+class Trail(NamedTuple):
+    """What the filter leaves behind of each step, for one set of lanes."""
+
+    beliefs: Floats
+    """(steps, levels + 2, lanes)"""
+    steps: Floats
+    """(steps, ROWS, lanes)"""
+    stays: Floats
+    """(levels + 2, lanes) of room to work in."""
+
+
+def new_trail(steps: int, levels: int) -> Trail:
+    shapes = (steps, levels + 2), (steps, ROWS), (levels + 2,)
+    return Trail(*(zero_lanes(*shape, dtype=np.float64) for shape in shapes))
 
 
 @inline_kernel
-def staying(moves: Floats, level: int, drift: float, leaving: float) -> float:
+def multipliers(tables: Tables, users: Users, user: int, step: int) -> tuple[float, float, float]:
+    """For activity, drifting and leaving in a period, momentum aside."""
+    age, period = np.uint64(users.age[user] + step), np.uint64(users.period[user] + step)
+    return (
+        tables.ageing[age, ACTIVITY] * users.traits[ACTIVITY, user] * tables.calendar[period],
+        tables.ageing[age, DRIFT] * users.traits[DRIFT, user],
+        tables.ageing[age, LEAVING] * users.traits[LEAVING, user],
+    )
+
+
+@inline_kernel
+def staying(moves: Floats, level: int, drift: Lanes, leaving: Lanes) -> Lanes:
     return 1 / (1 + drift * (moves[DOWN, level] + moves[UP, level]) + leaving * moves[LEAVE, level])
 
 
 @inline_kernel
-def move(
-    moves: Floats, scale: Floats, lanes: int, belief: Floats, stays: Floats, moved: Floats
-) -> None:
-    """Fill `stays` with the mass that stays at each level, and `moved` with all that ends there."""
-    for level in range(1, len(belief) - 1):
-        for lane in range(lanes):
-            share = staying(moves, level, scale[DRIFT, lane], scale[LEAVING, lane])
-            stays[level, lane] = belief[level, lane] * share
-    for level in range(1, len(belief) - 1):
-        down, up = moves[DOWN, level + 1], moves[UP, level - 1]
-        for lane in range(lanes):
-            arrivals = down * stays[level + 1, lane] + up * stays[level - 1, lane]
-            moved[level, lane] = stays[level, lane] + scale[DRIFT, lane] * arrivals + _FLOOR
+def depart(
+    moves: Floats, beliefs: Floats, row: int, drift: Lanes, leaving: Lanes, stays: Floats
+) -> Lanes:
+    """Fill `stays` with what stays at each level of the belief at `row`. Returns what leaves."""
+    leaves = filled(stays, 0.0)
+    for level in range(1, len(stays) - 1):
+        stay = load(beliefs, row + level) * staying(moves, level, drift, leaving)
+        store(stays, level, stay)
+        leaves += stay * moves[LEAVE, level]
+    return leaves * leaving
 
 
 @inline_kernel
-def read(
-    tables: Tables, users: Users, days: Ints, base: int, lanes: int, step: int, scale: Floats
-) -> None:
-    """As `gather`, with momentum, and with the class that was seen in a fourth row."""
-    gather(tables, users, base, lanes, step, scale)
+def arrive(moves: Floats, stays: Floats, level: int, drift: Lanes) -> Lanes:
+    """All that ends at a level, after `depart`."""
+    falls = load(stays, level + 1) * moves[DOWN, level + 1]
+    rises = load(stays, level - 1) * moves[UP, level - 1]
+    return load(stays, level) + drift * (falls + rises) + _FLOOR
+
+
+@inline_kernel
+def emission(tables: Tables, steps: Floats, row: int, level: int) -> tuple[Lanes, Lanes]:
+    """At a level, the chance of what the step at `row` saw, and that of activity."""
+    odds = load(steps, row + ACTIVITY) * tables.odds[level]
+    kind = load(steps, row + SEEN) * tables.classes[level, 0]
+    for rank in range(1, CLASSES):
+        kind += load(steps, row + SEEN + rank) * tables.classes[level, rank]
+    idle = 1 / (1 + odds)
+    return (load(steps, row + SILENT) + odds * kind) * idle, odds * idle
+
+
+@inline_kernel
+def _read(tables: Tables, users: Users, days: Ints, base: int, lanes: int, steps: Floats) -> None:
+    """Past a user's end nothing can happen, which leaves their likelihood as it is."""
+    for step in range(1, users.length[base]):
+        for row in range(SILENT + 1):
+            store(steps, step * ROWS + row, 1.0 * (row == SILENT))
     for lane in range(lanes):
-        entry = users.offset[np.uint64(base + lane)] + step
-        scale[3, lane] = tables.class_of[days[np.uint64(entry)]]
-        scale[ACTIVITY, lane] *= tables.momentum if days[np.uint64(entry - 1)] else 1.0
+        user = np.uint64(base + lane)
+        for step in range(1, users.length[user]):
+            at, entry = np.uint64(step), users.offset[user] + step
+            activity, drift, leaving = multipliers(tables, users, user, step)
+            momentum = tables.momentum if days[np.uint64(entry - 1)] else 1.0
+            steps[at, ACTIVITY, lane] = activity * momentum
+            steps[at, DRIFT, lane], steps[at, LEAVING, lane] = drift, leaving
+            seen = tables.class_of[days[np.uint64(entry)]]
+            steps[at, np.uint64(SEEN + max(seen, 1) - 1), lane] = seen > 0
+            steps[at, SILENT, lane] = seen == 0
 
 
-@inline_kernel
-def weigh_classes(classes: Floats, scale: Floats, lanes: int, belief: Floats) -> None:
-    if len(classes) > 2:
-        for lane in range(lanes):
-            seen = np.uint64(scale[3, lane])
-            if seen:
-                for level in range(1, len(belief) - 1):
-                    belief[level, lane] *= classes[seen, level]
-
-
-@vector_kernel
-def filter_lanes(
+@kernel
+def filter_users(
     tables: Tables,
     users: Users,
     days: Ints,
-    base: int,
+    first: int,
+    last: int,
     hidden: Floats,
     scores: Floats,
-    beliefs: Floats,
-    scales: Floats,
+    trail: Trail,
 ) -> None:
-    """Take the lanes from `base` on, longest first, from their first period to their last.
+    """Take a range of users, longest first, from their first period to their last.
 
-    `hidden` is (levels + 1, users), ending with having left, and is updated in place. `beliefs` and
-    `scales` hold each step's results in turn, and wrap around if they are short. A fifth row of the
-    scales is the reciprocal of the step's probability.
+    `hidden` is (levels + 1, users), ending with having left, and is updated in place. `scores`
+    receives their log-likelihoods.
     """
-    width = lanes = min(LANES, len(scores) - base)
-    levels = len(hidden) - 1
-    stays, gone, total = np.zeros((levels + 2, LANES)), np.empty(LANES), np.empty(LANES)
-    product = np.ones(LANES)
-    for lane in range(lanes):
-        gone[lane] = hidden[levels, base + lane]
-        for level in range(levels):
-            beliefs[0, level + 1, lane] = hidden[level, base + lane]
-    for step in range(1, users.length[base] + 1):
-        before, after = beliefs[(step - 1) % len(beliefs)], beliefs[step % len(beliefs)]
-        while lanes and users.length[base + lanes - 1] == step:
-            lanes -= 1
-            hidden[levels, base + lanes] = gone[lanes]
+    beliefs, steps, stays = trail
+    levels, size = len(stays) - 2, len(stays)
+    for base in range(first, last, NARROW):
+        lanes = min(NARROW, last - base)
+        _read(tables, users, days, base, lanes, steps)
+        for lane in range(NARROW):
+            user = base + min(lane, lanes - 1)
+            steps[0, GONE, lane] = hidden[levels, user]
             for level in range(levels):
-                hidden[level, base + lanes] = before[level + 1, lanes]
-        if not lanes:
-            break
-        scale = scales[step % len(scales)]
-        read(tables, users, days, base, lanes, step, scale)
-        move(tables.moves, scale, lanes, before, stays, after)
-        weigh_classes(tables.classes, scale, lanes, after)
-        total[:] = 0
-        for level in range(1, levels + 1):
-            own, leave = tables.odds[level], tables.moves[LEAVE, level]
-            for lane in range(lanes):
-                odds = own * scale[ACTIVITY, lane]
-                after[level, lane] *= (odds if scale[3, lane] else 1.0) / (1 + odds)
-                total[lane] += after[level, lane]
-                gone[lane] += leave * scale[LEAVING, lane] * stays[level, lane]
+                beliefs[0, level + 1, lane] = hidden[level, user]
+        for step in range(1, users.length[base]):
+            row, after = step * ROWS, step * size
+            drift, leaving = load(steps, row + DRIFT), load(steps, row + LEAVING)
+            gone = depart(tables.moves, beliefs, after - size, drift, leaving, stays)
+            total = gone = (gone + load(steps, row - ROWS + GONE)) * load(steps, row + SILENT)
+            for level in range(1, levels + 1):
+                chance = emission(tables, steps, row, level)[0]
+                mass = arrive(tables.moves, stays, level, drift) * chance
+                store(beliefs, after + level, mass)
+                total += mass
+            surprise = 1 / total
+            store(steps, row + SURPRISE, surprise)
+            store(steps, row + GONE, gone * surprise)
+            for level in range(1, levels + 1):
+                store(beliefs, after + level, load(beliefs, after + level) * surprise)
         for lane in range(lanes):
-            gone[lane] *= scale[3, lane] == 0
-            product[lane] *= total[lane] + gone[lane]
-            scale[4, lane] = 1 / (total[lane] + gone[lane])
-            gone[lane] *= scale[4, lane]
-        for level in range(1, levels + 1):
-            for lane in range(lanes):
-                after[level, lane] *= scale[4, lane]
-        for lane in range(lanes):
-            if product[lane] < 1e-150:
-                scores[base + lane] += math.log(product[lane])
-                product[lane] = 1
-    for lane in range(width):
-        scores[base + lane] += math.log(product[lane])
+            user, score, product = base + lane, 0.0, 1.0
+            end = users.length[user] - 1
+            for step in range(1, end + 1):
+                product *= steps[np.uint64(step), SURPRISE, lane]
+                if product > 1e150:
+                    score, product = score - math.log(product), 1.0
+            scores[user] = score - math.log(product)
+            hidden[levels, user] = steps[end, GONE, lane]
+            for level in range(levels):
+                hidden[level, user] = beliefs[end, level + 1, lane]

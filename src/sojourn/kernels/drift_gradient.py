@@ -7,22 +7,32 @@ import numpy as np
 from sojourn.core.arrays import Floats, Ints
 from sojourn.kernels.drift import (
     ACTIVITY,
+    CLASSES,
     DOWN,
     DRIFT,
-    LANES,
     LEAVE,
     LEAVING,
+    ROWS,
+    SEEN,
+    SILENT,
+    SURPRISE,
     UP,
     Tables,
+    Trail,
     Users,
+    emission,
+    filter_users,
     staying,
-    weigh_classes,
 )
-from sojourn.kernels.jit import vector_kernel
+from sojourn.kernels.jit import inline_kernel, kernel
+from sojourn.kernels.lanes import NARROW, Lanes, filled, load, store
+
+# The rows of the sums that each level has: one for each move, and then one for each class.
+_SUMS = 3 + CLASSES
 
 
 class Slopes(NamedTuple):
-    """Of each lane's log-likelihood, by the logarithms of the tables. Lanes are the last axis."""
+    """Of each user's log-likelihood, by the logarithms of the tables. Users are the last axis."""
 
     first: Floats
     """(levels + 1,) by the first distribution, which makes it that period's posterior."""
@@ -31,85 +41,105 @@ class Slopes(NamedTuple):
     classes: Floats
     """(classes, levels)"""
     ageing: Floats
-    """(3, terms): by each channel, times each function of age."""
+    """(3, 2): by each channel, and the same times log age."""
     momentum: Floats
     calendar: Floats
     """(periods,)"""
 
 
-@vector_kernel
-def smooth_lanes(
+@inline_kernel
+def _step_back(
+    tables: Tables, trail: Trail, step: int, gone: Lanes, future: Floats, sums: Floats
+) -> None:
+    """Turn `future`, each level's likelihood of all that follows a step, into that before it.
+
+    `gone` is the same for having left before it. The step's multipliers give way to their slopes.
+    """
+    beliefs, steps, ahead = trail
+    moves, size, row = tables.moves, len(ahead), step * ROWS
+    drift, leaving = load(steps, row + DRIFT), load(steps, row + LEAVING)
+    by_activity = by_drift = by_leaving = filled(steps, 0.0)
+    active = 1 - load(steps, row + SILENT)
+    for level in range(1, size - 1):
+        chance, busy = emission(tables, steps, row, level)
+        posterior = load(beliefs, step * size + level) * load(future, level)
+        by_activity += posterior * (active - busy)
+        store(ahead, level, load(future, level) * chance * load(steps, row + SURPRISE))
+        for rank in range(CLASSES):
+            at = level * _SUMS + 3 + rank
+            store(sums, at, load(sums, at) + posterior * load(steps, row + SEEN + rank))
+    for level in range(1, size - 1):
+        share, at = staying(moves, level, drift, leaving), level * _SUMS
+        down, up = drift * moves[DOWN, level], drift * moves[UP, level]
+        leave, below, above = leaving * moves[LEAVE, level], load(ahead, level - 1), load(ahead, level + 1)
+        earlier = share * (load(ahead, level) + down * below + up * above + leave * gone)
+        store(future, level, earlier)
+        stays = share * load(beliefs, (step - 1) * size + level)
+        down *= stays * (below - earlier)
+        up *= stays * (above - earlier)
+        leave *= stays * (gone - earlier)
+        store(sums, at + DOWN, load(sums, at + DOWN) + down)
+        store(sums, at + UP, load(sums, at + UP) + up)
+        store(sums, at + LEAVE, load(sums, at + LEAVE) + leave)
+        by_drift += down + up
+        by_leaving += leave
+    store(steps, row + ACTIVITY, by_activity)
+    store(steps, row + DRIFT, by_drift)
+    store(steps, row + LEAVING, by_leaving)
+
+
+@inline_kernel
+def _sum_steps(
+    users: Users, days: Ints, log_age: Floats, steps: Floats, user: int, lane: int, slopes: Slopes
+) -> None:
+    momentum = 0.0
+    for step in range(1, users.length[user]):
+        slope = steps[np.uint64(step), ACTIVITY, lane]
+        slopes.calendar[np.uint64(users.period[user] + step), user] = slope
+        momentum += slope * (days[np.uint64(users.offset[user] + step - 1)] > 0)
+    slopes.momentum[user] = momentum
+    for channel in range(3):
+        plain = aged = 0.0
+        for step in range(1, users.length[user]):
+            slope = steps[np.uint64(step), channel, lane]
+            plain += slope
+            aged += slope * log_age[np.uint64(users.age[user] + step)]
+        slopes.ageing[channel, 0, user], slopes.ageing[channel, 1, user] = plain, aged
+
+
+@kernel
+def differentiate(
     tables: Tables,
     users: Users,
     days: Ints,
-    base: int,
-    age_terms: Floats,
-    beliefs: Floats,
-    scales: Floats,
+    log_age: Floats,
+    hidden: Floats,
+    scores: Floats,
+    trail: Trail,
     slopes: Slopes,
 ) -> None:
-    """Add to `slopes`, from every step of `filter_lanes`. `age_terms` is (ages, terms)."""
-    width, lanes, moves = min(LANES, len(users.length) - base), 0, tables.moves
-    levels = beliefs.shape[1] - 2
-    future, gone = np.ones((levels + 2, LANES)), np.ones(LANES)
-    slope, term = np.empty((3, LANES)), np.empty(LANES)
-    ahead = np.zeros((levels + 2, LANES))
-    by_move, by_age = slopes.moves, slopes.ageing
-    for step in range(users.length[base] - 1, 0, -1):
-        while lanes < width and users.length[base + lanes] > step:
-            lanes += 1
-        before, after, scale = beliefs[step - 1], beliefs[step], scales[step]
-        slope[:] = 0
-        for lane in range(lanes):
-            gone[lane] *= scale[4, lane] * (scale[3, lane] == 0)
-        for level in range(1, levels + 1):
-            own = tables.odds[level]
-            for lane in range(lanes):
-                odds = own * scale[ACTIVITY, lane]
-                silent = future[level, lane] / (1 + odds)
-                slope[ACTIVITY, lane] += (
-                    after[level, lane] * silent * (1.0 if scale[3, lane] else -odds)
-                )
-                ahead[level, lane] = silent * (odds if scale[3, lane] else 1.0) * scale[4, lane]
-        weigh_classes(tables.classes, scale, lanes, ahead)
-        for lane in range(lanes):
-            user = np.uint64(base + lane)
-            slopes.calendar[np.uint64(users.period[user] + step), lane] = slope[ACTIVITY, lane]
-            if days[np.uint64(users.offset[user] + step - 1)]:
-                slopes.momentum[lane] += slope[ACTIVITY, lane]
-            if len(tables.classes) > 2 and scale[3, lane]:
-                seen = np.uint64(scale[3, lane] - 1)
-                for level in range(levels):
-                    posterior = after[level + 1, lane] * future[level + 1, lane]
-                    slopes.classes[seen, level, lane] += posterior
-        for level in range(levels):
-            at = level + 1
-            down, up, leave = moves[DOWN, at], moves[UP, at], moves[LEAVE, at]
-            for lane in range(lanes):
-                drift, leaving = scale[DRIFT, lane], scale[LEAVING, lane]
-                share = staying(moves, at, drift, leaving)
-                steps = down * ahead[level, lane] + up * ahead[at + 1, lane]
-                leaves = leaving * leave * gone[lane]
-                future[at, lane] = share * (ahead[at, lane] + drift * steps + leaves)
-                term[lane] = share * before[at, lane]
-            for kind in range(3):
-                weight, channel = moves[kind, at], LEAVING if kind == LEAVE else DRIFT
-                target = gone if kind == LEAVE else ahead[level + 2 * kind]
-                for lane in range(lanes):
-                    gain = target[lane] - future[at, lane]
-                    gain *= term[lane] * weight * scale[channel, lane]
-                    by_move[kind, level, lane] += gain
-                    slope[channel, lane] += gain
-        for column in range(age_terms.shape[1]):
-            for lane in range(lanes):
-                age = np.uint64(users.age[np.uint64(base + lane)] + step)
-                term[lane] = age_terms[age, column]
-            for channel in range(3):
-                for lane in range(lanes):
-                    by_age[channel, column, lane] += slope[channel, lane] * term[lane]
-    for lane in range(width):
-        rest = 1.0
-        for level in range(levels):
-            slopes.first[level, lane] = beliefs[0, level + 1, lane] * future[level + 1, lane]
-            rest -= slopes.first[level, lane]
-        slopes.first[levels, lane] = rest
+    """As `filter_users` for everyone, and fill in `slopes`, which start as zeros."""
+    levels = len(hidden) - 1
+    future, sums = np.empty((levels + 2, NARROW)), np.empty((levels + 2, _SUMS, NARROW))
+    for base in range(0, len(scores), NARROW):
+        last = min(base + NARROW, len(scores))
+        filter_users(tables, users, days, base, last, hidden, scores, trail)
+        for level in range(levels + 2):
+            store(future, level, 1.0)
+            for row in range(_SUMS):
+                store(sums, level * _SUMS + row, 0.0)
+        gone = filled(future, 1.0)
+        for step in range(users.length[base] - 1, 0, -1):
+            gone *= load(trail.steps, step * ROWS + SURPRISE) * load(trail.steps, step * ROWS + SILENT)
+            _step_back(tables, trail, step, gone, future, sums)
+        for user in range(base, last):
+            lane, rest = user - base, 1.0
+            _sum_steps(users, days, log_age, trail.steps, user, lane, slopes)
+            for level in range(levels):
+                posterior = trail.beliefs[0, level + 1, lane] * future[level + 1, lane]
+                slopes.first[level, user], rest = posterior, rest - posterior
+                for move in range(3):
+                    slopes.moves[move, level, user] = sums[level + 1, move, lane]
+                for rank in range(len(slopes.classes)):
+                    slopes.classes[rank, level, user] = sums[level + 1, 3 + rank, lane]
+            slopes.first[levels, user] = rest

@@ -33,6 +33,12 @@ def empty_lanes(*shape: int, dtype: Any) -> Floats:
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
+def zero_lanes(*shape: int, dtype: Any) -> Floats:
+    lanes = empty_lanes(*shape, dtype=dtype)
+    lanes.fill(0)
+    return lanes
+
+
 class LanesType(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype

@@ -1,6 +1,7 @@
 """The renewal family's future: its distribution, and draws from it."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from sojourn.core.arrays import Bools, Floats, Ints, Keys
 from sojourn.kernels.hashing import GOLDEN, mix, uniform_at
 from sojourn.kernels.jit import inline_kernel, kernel
-from sojourn.kernels.lanes import WIDE, empty_lanes, exp_and_expm1, filled, load, store
+from sojourn.kernels.lanes import WIDE, exp_and_expm1, filled, load, store, zero_lanes
 
 # Taken off a spell's probability, it keeps arithmetic clear of the slow subnormal numbers.
 _DUST = 1e-25
@@ -174,11 +175,7 @@ def _age_spells(chain: Chain, work: Workspace, periods: int, state: int, step: i
 def new_workspace(chain: Chain, steps: int) -> Workspace:
     sticks, size = len(chain.target), len(chain.last)
 
-    def lanes(*shape: int) -> Floats:
-        array = empty_lanes(*shape, dtype=np.float32)
-        array.fill(0)
-        return array
-
+    lanes = partial(zero_lanes, dtype=np.float32)
     by_stick = lanes(sticks, 4), lanes(len(chain.level), sticks)
     by_state = lanes(size, steps), lanes(size), lanes(size), lanes(size)
     starts = lanes(WIDE), np.zeros(WIDE, np.int64)

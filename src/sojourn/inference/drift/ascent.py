@@ -32,7 +32,7 @@ def ascend(likelihood: Callable[[Floats, bool], Evaluation], prior: Prior, point
 
     def covariance(at: Evaluation) -> Floats:
         inverse = np.zeros_like(prior.precision)
-        inverse[free] = np.linalg.inv((at.information + prior.precision)[free])
+        inverse[free] = np.linalg.inv(at.information + prior.precision[free])
         return inverse
 
     here = likelihood(point, True)

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.core.arrays import Floats
+from sojourn.inference.drift.priors import prior_of
 from sojourn.inference.passes import side_by_side
-from sojourn.kernels.drift import LANES, Tables, filter_lanes
-from sojourn.kernels.drift_gradient import Slopes, smooth_lanes
+from sojourn.kernels.drift import Tables, new_trail
+from sojourn.kernels.drift_gradient import Slopes, differentiate
 from sojourn.kernels.drift_merging import fingerprints
+from sojourn.kernels.lanes import NARROW
 from sojourn.models.drift.structure import Panel, Parameters, Structure, age_terms
 
 # A task's user-periods: about two milliseconds, which repays the cost of scheduling it.
@@ -22,7 +24,8 @@ class Evaluation(NamedTuple):
     value: float
     gradient: Floats
     information: Floats
-    """The sum of the outer products of users' gradients, or zero if it was not asked for."""
+    """Among the free parameters, the sum of the outer products of users' gradients; or zero if it
+    was not asked for."""
 
 
 class Likelihood:
@@ -34,10 +37,11 @@ class Likelihood:
         # Ties are in the order of the hashes, so the order of the users changes no sum.
         order = np.argsort(-panel.length[rows], kind="stable")
         rows, weights = rows[order], copies[order].astype(float)
+        self.free = prior_of(structure).free
         self.since = int(panel.periods[0])
         self.periods, self.ages = structure.calendar.design(panel.periods), age_terms(panel.ages)
-        task = np.cumsum(panel.length[rows][::LANES] + 16) * LANES // _TASK
-        cuts = [0, *LANES * (1 + np.flatnonzero(np.diff(task))), len(rows)]
+        task = np.cumsum(panel.length[rows][::NARROW] + 16) * NARROW // _TASK
+        cuts = [0, *NARROW * (1 + np.flatnonzero(np.diff(task))), len(rows)]
         self.batches = [(panel[rows[a:b]], weights[a:b]) for a, b in pairwise(cuts)]
 
     def __call__(self, point: Floats, information: bool = False) -> Evaluation:
@@ -52,7 +56,7 @@ class Likelihood:
         self, parameters: Parameters, tables: Tables, panel: Panel, copies: Floats, each: bool
     ) -> Evaluation:
         structure, count, grid = self.structure, len(copies), self.structure.grid
-        levels, steps = structure.levels, panel.length[0]
+        levels = structure.levels
         own = slice(panel.periods[0] - self.since, panel.periods[-1] + 1 - self.since)
         tables = tables._replace(calendar=tables.calendar[own])
         users, prior = panel.users(parameters, panel.periods[0]), panel.prior(parameters, grid)
@@ -70,31 +74,25 @@ class Likelihood:
             parts = zip(pairwise(ends), shapes, strict=True)
             return Slopes(*(rows[a:b].reshape(*shape, -1) for (a, b), shape in parts))
 
-        hidden, scores = prior.copy(), np.zeros(count)
-        beliefs, scales = np.empty((steps, levels + 2, LANES)), np.empty((steps, 5, LANES))
-        beliefs[:, [0, -1]] = 0
-        block = np.empty((ends[-1], LANES))
-        slopes, kept = named(block), np.empty((ends[-1], count)) if each else np.zeros(ends[-1])
-        posterior, channels = np.empty_like(prior), np.empty((3, count))
-        for base in range(0, count, LANES):
-            rows, lanes = slice(base, base + LANES), min(LANES, count - base)
-            block.fill(0)
-            filter_lanes(tables, users, panel.days, base, hidden, scores, beliefs, scales)
-            smooth_lanes(tables, users, panel.days, base, self.ages, beliefs, scales, slopes)
-            posterior[:, rows] = slopes.first[:, :lanes]
-            channels[:, rows] = slopes.ageing[:, 0, :lanes]
-            if each:
-                kept[:, rows] = block[:, :lanes]
-            else:
-                kept += block[:, :lanes] @ copies[rows]
-        gradients = structure.split(flat := np.zeros((structure.size, count if each else 1)))
-        self._shared(parameters, named(kept), self.periods[own], gradients)
-        for part, slope in _personal(parameters, panel, grid, prior, posterior, channels).items():
+        rows, scores = np.zeros((ends[-1], count)), np.empty(count)
+        slopes, log_age = named(rows), self.ages[:, 1].copy()
+        trail = new_trail(panel.length[0], levels)
+        differentiate(tables, users, panel.days, log_age, prior.copy(), scores, trail, slopes)
+        gradients = structure.split(flat := np.empty((structure.size, count if each else 1)))
+        summed = slopes if each else named(rows @ copies)
+        self._shared(parameters, summed, self.periods[own], gradients)
+        for part, slope in _personal(parameters, panel, grid, prior, slopes.first).items():
             getattr(gradients, part)[:] = slope if each else (slope @ copies)[..., None]
+        channels = slopes.ageing[:, 0]
         if not each:
+            gradients.features[..., 0] = (channels * copies) @ panel.features.T
             return Evaluation(float(scores @ copies), flat[:, 0], np.zeros(()))
-        weighted = flat * np.sqrt(copies)
-        return Evaluation(float(scores @ copies), flat @ copies, weighted @ weighted.T)
+        np.multiply(channels[:, None], panel.features, out=gradients.features)
+        # It only steers the ascent and gives standard errors, so single precision is enough.
+        weighted = flat.astype(np.float32)[self.free]
+        weighted *= np.sqrt(copies, dtype=np.float32)
+        information = (weighted @ weighted.T).astype(np.float64)
+        return Evaluation(float(scores @ copies), flat @ copies, information)
 
     def _shared(
         self, parameters: Parameters, slopes: Slopes, periods: Floats, out: Parameters
@@ -104,6 +102,7 @@ class Likelihood:
         out.moves[:] = structure.level_terms @ slopes.moves
         out.ageing[:], out.momentum[:] = slopes.ageing, slopes.momentum
         out.calendar[:] = periods.T @ slopes.calendar
+        out.classes[:] = 0
         beyond, reached = structure.beyond(parameters), slopes.classes[-1]
         for rank in reversed(range(structure.classes - 1)):
             passed, reached = reached, reached + slopes.classes[rank]
@@ -118,9 +117,8 @@ def _personal(
     grid: Floats,
     prior: Floats,
     posterior: Floats,
-    channels: Floats,
 ) -> dict[str, Floats]:
-    """Each user's gradient by the parameters that act through their own traits."""
+    """Each user's gradient by the parameters that act on their first level."""
     excess = posterior[:-1] - prior[:-1] * (posterior[:-1].sum(axis=0) / prior[:-1].sum(axis=0))
     distances = panel.distances(parameters, grid)
     excess *= distances
@@ -128,5 +126,4 @@ def _personal(
         "first": panel.origin * (excess.sum(axis=0) / np.exp(parameters.spread)),
         "spread": (excess * distances).sum(axis=0, keepdims=True),
         "absent": panel.absence_terms * (posterior[-1] - prior[-1]),
-        "features": channels[:, None] * panel.features,
     }

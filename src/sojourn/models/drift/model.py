@@ -9,14 +9,14 @@ from sojourn.core.arrays import Floats
 from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
-from sojourn.kernels.drift import ACTIVITY, LANES, LEAVING, filter_lanes
+from sojourn.kernels.drift import ACTIVITY, LEAVING, filter_users, new_trail
 from sojourn.models.drift.belief import DriftBelief
 from sojourn.models.drift.structure import Panel, Parameters, Structure, age_terms
 
 FORMAT_VERSION = 1
 
 # Few enough users that their arrays stay in the processor's cache.
-_BATCH = 32 * LANES
+_BATCH = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,14 +111,13 @@ class DriftModel:
         design = structure.calendar.design(periods)
         tables = structure.tables(parameters, design, age_terms(panel.ages))
         if not classes:
-            tables = tables._replace(classes=tables.classes[:2])
-        work = np.zeros((2, structure.levels + 2, LANES)), np.zeros((1, 5, LANES))
+            tables = tables._replace(classes=np.ones_like(tables.classes))
+        trail = new_trail(panel.length.max(), structure.levels)
         for first in range(0, count, _BATCH):
             rows = first + np.argsort(-panel.length[first : first + _BATCH], kind="stable")
             batch = panel[rows]
             users = batch.users(parameters, periods[0])
             beliefs, totals = batch.prior(parameters, structure.grid), np.zeros(len(rows))
-            for base in range(0, len(rows), LANES):
-                filter_lanes(tables, users, panel.days, base, beliefs, totals, *work)
+            filter_users(tables, users, panel.days, 0, len(rows), beliefs, totals, trail)
             hidden[:, rows], scores[rows] = beliefs, totals
         return hidden, scores

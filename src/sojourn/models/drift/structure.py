@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from sojourn.core.arrays import Array, Floats, Ints
 from sojourn.core.statistics import Statistics
-from sojourn.kernels.drift import DOWN, UP, Tables, Users
+from sojourn.kernels.drift import CLASSES, DOWN, UP, Tables, Users
 from sojourn.models.drift.calendar import Calendar
 from sojourn.models.features import Encoding
 
@@ -50,7 +50,7 @@ class Structure(BaseModel, frozen=True):
     """All that is settled before the parameters are fitted."""
 
     levels: Annotated[int, Field(ge=2, le=32)]
-    classes: Annotated[int, Field(ge=1, le=len(CLASS_BOUNDS))]
+    classes: Annotated[int, Field(ge=1, le=CLASSES)]
     calendar: Calendar
     encoding: Encoding
 
@@ -107,9 +107,9 @@ class Structure(BaseModel, frozen=True):
         odds, moves = np.zeros(self.levels + 2), np.zeros((3, self.levels + 2))
         odds[1:-1], moves[:, 1:-1] = np.exp(self.grid), np.exp(parameters.moves @ self.level_terms)
         moves[DOWN, 1] = moves[UP, -2] = 0
-        beyond, classes = self.beyond(parameters), np.ones((self.classes + 1, self.levels + 2))
-        classes[1:, 1:-1] = 1 - beyond
-        classes[2:, 1:-1] *= beyond[:-1].cumprod(axis=0)
+        beyond, classes = self.beyond(parameters), np.ones((self.levels + 2, CLASSES))
+        classes[1:-1, : self.classes] = (1 - beyond).T
+        classes[1:-1, 1 : self.classes] *= beyond[:-1].cumprod(axis=0).T
         momentum, calendar = np.exp(parameters.momentum[0]), np.exp(periods @ parameters.calendar)
         ageing = np.exp(ages @ parameters.ageing.T)
         return Tables(odds, moves, classes, self.class_of, momentum, calendar, ageing)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sojourn.core.arrays import Array, Floats
 from sojourn.kernels.chains import span_chains, span_two_states, step_chains
-from sojourn.kernels.lanes import NARROW, WIDE, empty_lanes
+from sojourn.kernels.lanes import NARROW, WIDE, empty_lanes, zero_lanes
 from sojourn.kernels.strata import draw_factors
 from sojourn.kernels.tally import Tally
 from sojourn.models.mixing import Mixing
@@ -39,7 +39,8 @@ def sampled(users: Users, horizons: Floats, emphasis: Floats, seed: int) -> Floa
         # Rounds are independent. A larger net is more than proportionally precise, so counts more.
         weight = math.sqrt(draws / WIDE)
         net, probes = digital_net(edges, draws)
-        tally = Tally(out, noise, emphasis, probes, _sums(emphasis, probes), rows, draws, weight)
+        sums = zero_lanes(emphasis.size, dtype=probes.dtype)
+        tally = Tally(out, noise, emphasis, probes, sums, rows, draws, weight)
         batches = _drawn(some, net, (seed + drawn * _SEED_STEP) % 2**64)
         _run(some.mixing, some.start, horizons, batches, tally)
         drawn, total = drawn + draws, total + weight * draws
@@ -59,7 +60,8 @@ def mean_chain(mixing: Mixing, start: Floats, horizons: Floats) -> Floats:
     """Unnormalised (users, horizons, states), with every spread taken as zero."""
     out, probes = np.zeros((len(start), len(horizons), start.shape[1])), np.empty((0, NARROW))
     emphasis, rows = np.zeros(out.shape[1:]), np.arange(len(out))
-    tally = Tally(out, np.empty(0), emphasis, probes, _sums(emphasis, probes), rows, NARROW, 1.0)
+    sums = zero_lanes(emphasis.size, dtype=probes.dtype)
+    tally = Tally(out, np.empty(0), emphasis, probes, sums, rows, NARROW, 1.0)
     _run(mixing, start, horizons, _batches(mixing, 1, np.float64), tally)
     return out
 
@@ -69,12 +71,6 @@ def _least_draws(users: Users) -> Floats:
     if not users.mixing.graph.continuous:
         return np.zeros(len(users.key))
     return np.minimum(users.mixing.spread.max(axis=1), 8 / users.tolerance)
-
-
-def _sums(emphasis: Floats, probes: Floats) -> Floats:
-    sums = empty_lanes(emphasis.size, dtype=probes.dtype)
-    sums.fill(0)
-    return sums
 
 
 def _drawn(users: Users, net: Array, seed: int) -> Batches:
