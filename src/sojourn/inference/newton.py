@@ -11,6 +11,7 @@ MAX_EVALUATIONS = 200
 # Coordinates are logarithms; a longer leap could land on the plateau beyond a maximum.
 MAX_STEP = 3.0
 _SHORT_STEP = 0.5
+_FLATTEST = 1e-10
 
 
 class Derivatives(NamedTuple):
@@ -62,7 +63,7 @@ def maximize(
         moved, gradient = active[better], gradient[better]
         points[moved] += steps[moved]
         values[moved], hessians[moved] = value[better], hessian[better]
-        direction = np.einsum("pij,pj->pi", covariance(hessians[moved], free[moved]), gradient)
+        direction = _solve(hessians[moved], free[moved], gradient[..., None])[..., 0]
         steps[moved] = _stride(direction, directions[moved], gradient)
         directions[moved] = direction
 
@@ -82,14 +83,26 @@ def covariance(hessian: Floats, free: Bools) -> Floats:
 
     Every curvature is taken as downward, so that a Newton step always points uphill.
     """
-    mask = free[..., None] & free[..., None, :]
+    return _solve(hessian, free, np.eye(free.shape[-1]))
+
+
+def _solve(hessian: Floats, free: Bools, columns: Floats) -> Floats:
+    """`covariance(hessian, free) @ columns`."""
+    mask, identity = free[..., None] & free[..., None, :], np.eye(free.shape[-1])
     # Near a boundary one curvature is 1e-20 of another, and only rescaling keeps it from rounding.
-    scale = np.sqrt(np.abs(hessian.diagonal(axis1=-2, axis2=-1)))
+    scale = np.sqrt(np.abs(hessian.diagonal(axis1=-2, axis2=-1)))[..., None]
     scale[scale == 0] = 1
-    scales = scale[..., None] * scale[..., None, :]
-    curvatures, axes = np.linalg.eigh(np.where(mask, hessian / scales, np.eye(free.shape[-1])))
-    inverse = (axes / np.maximum(np.abs(curvatures), 1e-10)[..., None, :]) @ axes.swapaxes(-1, -2)
-    return mask * inverse / scales
+    curvature = np.where(mask, -hessian / (scale * scale.swapaxes(-1, -2)), identity)
+    columns = np.where(free[..., None], columns / scale, 0)
+    try:
+        # Where the floor would change nothing, elimination costs a fraction of eigenvectors.
+        np.linalg.cholesky(curvature - _FLATTEST * identity)
+        solved = np.linalg.solve(curvature, columns)
+    except np.linalg.LinAlgError:
+        values, axes = np.linalg.eigh(curvature)
+        along = axes.swapaxes(-1, -2) @ columns
+        solved = axes @ (along / np.maximum(np.abs(values), _FLATTEST)[..., None])
+    return free[..., None] * solved / scale
 
 
 def _stride(direction: Floats, previous: Floats, gradient: Floats) -> Floats:

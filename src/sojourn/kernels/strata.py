@@ -56,8 +56,14 @@ def draw_factors(
     ordered, shuffled = strata.ravel(), factors.ravel()
     order = 4 if draws >= _CUBIC_DRAWS else 2
     down, across = np.empty(order), np.empty(order)
+    known = np.zeros((edges, 2))
     for user in range(len(mean)):
         for edge in range(edges):
+            # Users who never reached a state are alike there, and the last one's strata will do.
+            same = known[edge, 0] == mean[user, edge] and known[edge, 1] == spread[user, edge]
+            if same or spread[user, edge] == 0:
+                continue
+            known[edge, 0], known[edge, 1] = mean[user, edge], spread[user, edge]
             share = 0.0 if continuous else mean[user, edge]
             lesser = 1.0 if continuous else max(min(share, 1 - share), 1e-300)
             odds = 0.0 if continuous else lesser / (1 - lesser)
@@ -89,6 +95,10 @@ def draw_factors(
         # Each user gets their own digital shift of the net, so that errors cancel in totals.
         stream = mix(key[user] ^ mix(seed))
         for edge in range(edges):
+            if spread[user, edge] == 0:
+                for block in range(blocks):
+                    store(factors, (user * edges + edge) * blocks + block, 1.0)
+                continue
             shift = mix(stream + np.uint64(edge)) & np.uint64(draws - 1)
             source, target = np.uint64(edge * draws), np.uint64((user * edges + edge) * draws)
             for lane in range(np.uint64(draws)):

@@ -127,7 +127,9 @@ class Categorical(BaseModel, frozen=True):
         shares = np.array([*self.shares.values(), self.other])
         table = _INDICATOR * (np.eye(len(shares)) - shares[:, None])
         table[:, -1] *= bool(self.other)
-        table[1 : 1 + len(out)].take(codes, axis=1, out=out, mode="clip")
+        codes = codes.astype(np.intp)
+        for row, column in zip(out, table[1:], strict=False):
+            column.take(codes, out=row, mode="clip")
 
 
 class Encoding(BaseModel, frozen=True):
@@ -181,7 +183,9 @@ def _numbers(values: Array) -> tuple[Floats, bool]:
     """The values with NaN for any that is no number, and whether all of those mean "missing"."""
     if values.dtype != object:
         return values.astype(float, copy=False), True
-    text, numeric = pc.replace_substring(_text(values), ",", "."), True
+    # Text is mostly a few categories, and each need be parsed only once.
+    encoded = _text(values).dictionary_encode()
+    text, numeric = pc.replace_substring(encoded.dictionary, ",", "."), True
     try:
         numbers = text.cast(pa.float64())
     except pa.ArrowInvalid:
@@ -190,4 +194,4 @@ def _numbers(values: Array) -> tuple[Floats, bool]:
         numbers = pc.if_else(valid, text, None).cast(pa.float64())
         blank = pc.match_substring_regex(text.filter(pc.invert(valid)), _NOT_A_NUMBER)
         numeric = pc.all(blank, min_count=0).as_py()
-    return numbers.to_numpy(zero_copy_only=False), numeric
+    return numbers.take(encoded.indices).to_numpy(zero_copy_only=False), numeric
