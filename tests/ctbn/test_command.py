@@ -102,3 +102,14 @@ def test_draw_writes_a_picture_with_every_name_and_arrow(command, count):
 def test_bad_options_are_refused(options):
     with pytest.raises(sojourn.ConfigError):
         sojourn.ctbn.infer(query(), **options)
+
+
+@pytest.mark.parametrize(("method", "step"), [("exact", "Solving"), ("gibbs", "Sampling")])
+def test_long_work_shows_progress_and_gives_the_same_answer(command, monkeypatch, method, step):
+    words = query((2, "off"), count=2), *INFER, "--method", method
+    assert command(*words) == (0, "")
+    quiet = json.loads(Path("answer.json").read_text())
+    for module in ("inference.ctbn.chains", "models.ctbn.exact_answer"):
+        monkeypatch.setattr(f"sojourn.{module}.LONG_WORK", 0)
+    assert step in command(*words)[1]
+    assert json.loads(Path("answer.json").read_text())["marginals"] == quiet["marginals"]

@@ -1,17 +1,19 @@
 """Both samplers, against exact answers and against the joint distribution they must keep."""
 
 import json
+from itertools import product
+from time import sleep
 
 import numpy as np
 import pytest
 
 import sojourn
 from sojourn.core.observations import HOLD, JUMP, POINT, Observations, join_observations
-from sojourn.inference.ctbn import gibbs
+from sojourn.inference.ctbn import chains, gibbs, gibbs_room, starts
 from sojourn.inference.ctbn.chains import infer_by_gibbs
 from sojourn.inference.ctbn.diagnostics import Batches, estimate
 from sojourn.kernels.network import tally_paths
-from sojourn.models.ctbn import exact
+from sojourn.models.ctbn import exact, exact_answer
 from sojourn.models.ctbn.query import load_query
 from sojourn.models.ctbn.simulation import simulate, states_at
 
@@ -114,3 +116,63 @@ def test_the_effective_size_of_an_autoregression_is_its_closed_form():
     found = estimate(Batches(np.full(128, 500), sums, np.array([(draws**2).sum()])))
     assert found.ess[0] == pytest.approx(draws.size * 0.1 / 1.9, rel=0.25)
     assert found.r_hat[0] < 1.01
+
+
+def rings(count, evidence):
+    """Baguenaudier: a ring moves only if the one before is on and all before that are off.
+
+    So the last comes on only after 2 ** (count - 1) moves in the right order. `idle` is untied.
+    """
+    variables = []
+    for ring in range(count):
+        rates = [
+            {"given": list(given), "Q": [[-free, free], [free, -free]]}
+            for given in product((0, 1), repeat=ring)
+            for free in [int(given == (*[0] * (ring - 1), 1)[:ring])]
+        ]
+        parents = [f"r{it}" for it in range(ring)]
+        variables.append({"name": f"r{ring}", "parents": parents, "rates": rates})
+    idle = {"name": "idle", "rates": variables[0]["rates"]}
+    variables = [it | {"states": [0, 1], "initial": [1, 0]} for it in (idle, *variables)]
+    return load_query({"T": 1, "variables": variables, "evidence": evidence})
+
+
+LAST_ON = {"type": "point", "variable": "r6", "time": 1, "state": 1}
+FIRST_OFF = {"type": "interval", "variable": "r0", "start": 0, "end": 1, "state": 0}
+CHAIN_KEYS = np.arange(2, dtype=np.uint64)
+
+
+def test_a_start_that_no_search_finds_is_solved_for():
+    query = rings(7, [LAST_ON, LAST_ON | {"variable": "idle"}])
+    assert gibbs.sample_paths(query.network, query.evidence, CHAIN_KEYS[:1], 0, 0)[1].all()
+    for path in starts.find_starts(query, CHAIN_KEYS, 0):
+        assert states_at(path, [1], 8)[0, 0, [0, 7]].tolist() == [1, 1]
+        assert np.isfinite(exact.smooth(query.network, path).log_evidence).all()
+
+
+def test_evidence_is_called_impossible_only_if_that_is_proved(monkeypatch):
+    query = rings(7, [LAST_ON, FIRST_OFF])
+    with pytest.raises(sojourn.DataError, match="impossible: that r6 is '1' at time 1"):
+        starts.find_starts(query, CHAIN_KEYS, 0)
+    monkeypatch.setattr(exact_answer, "MAX_JOINT_STATES", 64)
+    with pytest.raises(sojourn.DataError, match="No path was found in which r6 is '1'"):
+        starts.find_starts(query, CHAIN_KEYS, 0)
+
+
+def test_chains_that_do_not_fit_side_by_side_take_turns(monkeypatch):
+    query, running, sweep = load_query(stored("loop4")), [], chains.run_batches
+    wanted, counts = infer_by_gibbs(query, sweeps=500, threads=4), []
+
+    def counted(*arguments):
+        running.append(None)
+        sleep(0.005)
+        counts.append(len(running))
+        running.pop()
+        return sweep(*arguments)
+
+    monkeypatch.setattr(chains, "run_batches", counted)
+    monkeypatch.setattr(gibbs_room, "_MAX_BYTES", 1_000_000)
+    assert np.array_equal(
+        infer_by_gibbs(query, sweeps=500, threads=4).statistics, wanted.statistics
+    )
+    assert max(counts) == 1

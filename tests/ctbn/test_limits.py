@@ -86,3 +86,8 @@ def test_a_simulation_that_is_too_large_is_refused(monkeypatch, users, horizon):
     monkeypatch.setattr(simulation, "MAX_ROWS", 150_000)
     with pytest.raises(sojourn.ConfigError, match="users"):
         sojourn.ctbn.simulate(query(), users, horizon)
+
+
+def test_chains_whose_paths_do_not_fit_are_refused():
+    with pytest.raises(sojourn.ConfigError, match="paths of 1,000 chains"):
+        sojourn.ctbn.infer(query(T=20_000), method="gibbs", chains=1_000)

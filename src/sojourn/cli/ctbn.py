@@ -32,15 +32,16 @@ def infer(
     """Find marginals, expected dwell times and jump counts, given evidence."""
     from sojourn.storage.files import write_json
 
-    answer = ctbn.infer(
-        query,
-        method=method,
-        chains=chains,
-        sweeps=sweeps,
-        seed=seed,
-        tolerance=tolerance,
-        paths=paths,
-    )
+    with showing_progress():
+        answer = ctbn.infer(
+            query,
+            method=method,
+            chains=chains,
+            sweeps=sweeps,
+            seed=seed,
+            tolerance=tolerance,
+            paths=paths,
+        )
     write_json(str(output), answer)
     if not answer["diagnostics"]["converged"]:
         raise GateError(
@@ -55,7 +56,7 @@ def simulate(
     network: NetworkFile,
     output: Annotated[Path, typer.Option(metavar="FILE", help="A .parquet or .csv file.")],
     horizon: Annotated[float, typer.Option(min=0, help="How long, in the rates' unit of time.")],
-    users: Annotated[int, typer.Option(min=1, max=5_000_000)] = 1_000,
+    users: Annotated[int, typer.Option(min=1, max=ctbn.MAX_USERS)] = 1_000,
     seed: Seed = 0,
 ) -> None:
     """Write whole paths, as rows of user, time, variable and state."""

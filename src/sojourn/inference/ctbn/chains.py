@@ -6,16 +6,18 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from sojourn.core import progress
 from sojourn.core.arrays import Floats, Ints
 from sojourn.core.errors import ConfigError
 from sojourn.core.observations import Observations, join_observations
 from sojourn.inference.ctbn.diagnostics import MAX_R_HAT, MIN_ESS, Batches, Estimates, estimate
 from sojourn.inference.ctbn.gibbs import FIRST_JUMPS, posterior_of
-from sojourn.inference.ctbn.gibbs_blocks import blank_paths, make_room
+from sojourn.inference.ctbn.gibbs_room import blank_paths, in_room
 from sojourn.inference.ctbn.starts import find_starts
 from sojourn.inference.passes import side_by_side
 from sojourn.kernels.gibbs import Posterior, run_batches
-from sojourn.models.ctbn.query import Query
+from sojourn.kernels.gibbs_blanket import Path, Room
+from sojourn.models.ctbn.query import LONG_WORK, Query
 
 Sampler = Literal["gibbs", "uniformization", "inversion"]
 
@@ -43,28 +45,39 @@ class Sampled(NamedTuple):
 @dataclass
 class _Chain:
     posterior: Posterior
-    times: Floats
+    query: Query
     current: Observations
     random: np.uint64
     jumps: int = FIRST_JUMPS
     work: float = 0.0
 
-    def run(self, sweeps: Ints, invert: bool) -> tuple[Floats, Floats]:
-        structure = self.posterior.structure
-        quantities = structure.start[-1] + len(self.times) * structure.size.sum()
-        while True:
-            path, room = make_room(self.posterior.blocks, self.jumps)
-            path.random[0] = self.random
-            out = blank_paths(self.current.end, self.jumps * len(structure.size))
-            sums, squares = np.zeros((len(sweeps), quantities)), np.zeros(quantities)
-            if run_batches(
-                self.posterior, self.times, sweeps, invert, self.current, path, room, out, sums,
-                squares,
-            ):  # fmt: skip
-                self.current, self.random = out.select(slice(1)), path.random[0]
-                self.work += room.work[0]
-                return sums, squares
-            self.jumps *= 2
+    def run(self, sweeps: Ints, invert: bool, shown: bool = False) -> tuple[Floats, Floats]:
+        """Sums and squares, as in `Batches`. If `shown`, each batch counts towards progress."""
+        sums, squares = np.zeros((len(sweeps), self.query.quantities)), []
+        for batches in np.array_split(np.arange(len(sweeps)), len(sweeps) if shown else 1):
+            attempt = partial(self._attempt, sweeps[batches], invert)
+            while not (found := in_room(self.posterior.blocks, self.jumps, attempt)):
+                self.jumps *= 2
+            sums[batches] = found[0]
+            squares.append(found[1])
+            if shown:
+                progress.advance(int(sweeps[batches].sum()))
+        return sums, np.sum(squares, axis=0)
+
+    def _attempt(
+        self, sweeps: Ints, invert: bool, path: Path, room: Room
+    ) -> tuple[Floats, Floats] | None:
+        """None, with the chain as it was, for want of room."""
+        path.random[0], times = self.random, self.query.times.astype(float)
+        out = blank_paths(self.current.end, path.time.size)
+        found = np.zeros((len(sweeps), self.query.quantities)), np.zeros(self.query.quantities)
+        if not run_batches(
+            self.posterior, times, sweeps, invert, self.current, path, room, out, *found
+        ):
+            return None
+        self.current, self.random = out.select(slice(1)), path.random[0]
+        self.work += room.work[0]
+        return found
 
 
 class Chains:
@@ -72,9 +85,9 @@ class Chains:
 
     def __init__(self, query: Query, count: int, seed: int, threads: int | None = None) -> None:
         key = np.random.SeedSequence(seed % 2**64).generate_state(2 * count, np.uint64)
-        posterior, times = posterior_of(query.network, query.evidence), query.times.astype(float)
+        posterior = posterior_of(query.network, query.evidence)
         starts = zip(find_starts(query, key[::2].astype(np.uint64), seed), key[1::2], strict=True)
-        self._chains = [_Chain(posterior, times, start, random) for start, random in starts]
+        self._chains = [_Chain(posterior, query, start, random) for start, random in starts]
         self._threads = threads
 
     @property
@@ -91,11 +104,19 @@ class Chains:
     def paths(self) -> Observations:
         return join_observations([chain.current for chain in self._chains])
 
-    def run(self, sampler: Sampler, sweeps: int, batches: int = 1) -> Batches:
-        """Advance each by one or more sweeps. Quantities are the cells, then the marginals."""
+    def run(self, sampler: Sampler, sweeps: int, batches: int = 1, step: str = "") -> Batches:
+        """Advance each by one or more sweeps. Quantities are the cells, then the marginals.
+
+        Progress is shown under the name `step`, if there is one and the work is long.
+        """
+        total = sweeps * len(self._chains)
+        if shown := bool(step) and self.sweep_work(sampler) * total > LONG_WORK:
+            progress.begin(step, total)
         batches = min(batches, sweeps)
         lengths = np.diff(np.arange(batches + 1) * sweeps // batches)
-        tasks = [partial(chain.run, lengths, sampler == "inversion") for chain in self._chains]
+        tasks = [
+            partial(chain.run, lengths, sampler == "inversion", shown) for chain in self._chains
+        ]
         sums, squares = zip(*side_by_side(tasks, self._threads), strict=True)
         return Batches(lengths, np.stack(sums), np.sum(squares, axis=0))
 
@@ -115,8 +136,6 @@ def infer_by_gibbs(
 
     `tolerance` bounds the standard error of each marginal, and applies only without `sweeps`.
     """
-    if sampler not in ("gibbs", "uniformization", "inversion"):
-        raise ConfigError(f"No sampler is {sampler!r}. Use gibbs, uniformization or inversion.")
     if chains < 1 or (sweeps is not None and sweeps < 1) or paths < 0 or not tolerance > 0:
         raise ConfigError("Chains, sweeps and tolerance must be above 0, and paths 0 or more.")
     if chains > MAX_CHAINS or (sweeps or 0) > 100 * MAX_SWEEPS:
@@ -131,10 +150,10 @@ def infer_by_gibbs(
     piloted = 0
     if sampler == "gibbs":
         sampler, piloted = _faster(group, count), 2 * _PILOT
-    group.run(sampler, warmup - piloted)
+    group.run(sampler, warmup - piloted, count, "Warming up")
 
     cells = len(query.network.rates)
-    batches = group.run(sampler, sweeps or 16 * _BATCHES // count * count, count)
+    batches = group.run(sampler, sweeps or 16 * _BATCHES // count * count, count, "Sampling")
     while True:
         found, kept = estimate(batches), int(batches.sweeps.sum())
         converged = found.r_hat.max() <= MAX_R_HAT and found.ess.min() >= MIN_ESS
@@ -144,7 +163,8 @@ def infer_by_gibbs(
         if len(batches.sweeps) == 2 * count:
             batches = batches.paired()
         more = count // 4
-        batches = batches.followed_by(group.run(sampler, more * int(batches.sweeps[0]), more))
+        step = f"Sampling on from {kept:,} sweeps, whose ESS is {found.ess.min():,.0f}"
+        batches = batches.followed_by(group.run(sampler, more * int(batches.sweeps[0]), more, step))
 
     diagnostics = {
         "converged": bool(converged),
@@ -166,6 +186,8 @@ def infer_by_gibbs(
             f"Ask for at most {most:,}."
         )
     drawn = [group.paths]
+    if paths > chains and group.sweep_work(sampler) * gap * paths > LONG_WORK:
+        progress.begin("Drawing paths")
     while len(drawn) * chains < paths:
         group.run(sampler, gap)
         drawn.append(group.paths)
@@ -182,9 +204,7 @@ def split_marginals(query: Query, quantities: Floats) -> list[Floats]:
 
 def _batch_count(query: Query, chains: int) -> int:
     """Fewer and longer batches where their sums would not fit in memory."""
-    quantities = len(query.network.rates) + len(query.times) * int(
-        query.network.structure.size.sum()
-    )
+    quantities = query.quantities
     count = min(_BATCHES, _MAX_SUMS // (chains * quantities))
     if count < _FEWEST_BATCHES:
         raise ConfigError(
@@ -200,7 +220,7 @@ def _faster(group: Chains, batches: int) -> Sampler:
 
     def speed(sampler: Sampler) -> float:
         before = group.work
-        ess = estimate(group.run(sampler, _PILOT, batches)).ess.min()
+        ess = estimate(group.run(sampler, _PILOT, batches, f"Trying {sampler}")).ess.min()
         return ess / max(group.work - before, 1)
 
     return "inversion" if speed("inversion") > speed("uniformization") else "uniformization"

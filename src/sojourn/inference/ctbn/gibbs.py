@@ -4,8 +4,10 @@ import numpy as np
 
 from sojourn.core.arrays import Bools, Floats, Keys
 from sojourn.core.observations import Observations, join_observations
-from sojourn.inference.ctbn.gibbs_blocks import blank_paths, lay_out_blocks, make_room
+from sojourn.inference.ctbn.gibbs_blocks import lay_out_blocks
+from sojourn.inference.ctbn.gibbs_room import blank_paths, in_room
 from sojourn.kernels.gibbs import Posterior, sample_users
+from sojourn.kernels.gibbs_blanket import Path, Room
 from sojourn.models.ctbn.network import Network
 
 FIRST_JUMPS = 256
@@ -30,11 +32,12 @@ def sample_paths(
     rates: Floats | None = None,
     invert: bool = False,
 ) -> tuple[Observations, Bools]:
-    """Each user's whole path after that many sweeps, and whether their evidence is impossible.
+    """Each user's whole path after that many sweeps, and whether none was found.
 
     Sweeps begin at `current`, which must agree with the evidence, or else at a feasible start. To
     go on from an earlier call, change the seed. `rates` is (users, cells), diagonals included.
-    Sweeps are by uniformization unless `invert`. An impossible user's path is whole but arbitrary.
+    Sweeps are by uniformization unless `invert`. A path that was not found is whole but arbitrary.
+    Unless a parent's state rules out some jump, that proves the evidence impossible.
     """
     posterior, users = posterior_of(network, evidence, rates), len(evidence.end)
     current = blank_paths(evidence.end, 0) if current is None else current
@@ -42,13 +45,17 @@ def sample_paths(
     rows = max(len(evidence.time), len(current.time)) + 8 * users * len(network.variables)
     parts: list[Observations] = []
     done, jumps = 0, FIRST_JUMPS
-    while done < users or not parts:
-        path, room = make_room(posterior.blocks, jumps)
-        out, first = blank_paths(evidence.end, rows + jumps * len(network.variables)), done
-        done = sample_users(
-            posterior, key, word, sweeps, invert, current, path, room, first, out, impossible
+
+    def attempt(path: Path, room: Room) -> Observations:
+        out = blank_paths(evidence.end, rows + jumps * len(network.variables))
+        stop = sample_users(
+            posterior, key, word, sweeps, invert, current, path, room, done, out, impossible
         )
-        parts.append(out.select(slice(first, done)))
+        return out.select(slice(done, stop))
+
+    while done < users or not parts:
+        parts.append(in_room(posterior.blocks, jumps, attempt))
+        done += len(parts[-1].end)
         # A user who failed with all of `out` to themselves is the one who needs more room.
-        jumps *= 2 if done == first else 1
+        jumps *= 1 if len(parts[-1].end) else 2
     return join_observations(parts), impossible

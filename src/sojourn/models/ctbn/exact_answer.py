@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from sojourn.core import progress
 from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.observations import Observations
 from sojourn.models.ctbn.exact import MAX_JOINT_STATES, estimate_cost, posterior_paths, smooth
 from sojourn.models.ctbn.network import Network
-from sojourn.models.ctbn.query import Query
+from sojourn.models.ctbn.query import LONG_WORK, Query
 
 SMALL_WORK = 2e10
 """Multiplications: ten seconds or so."""
@@ -27,13 +28,11 @@ def answer_exactly(query: Query, paths: int = 0, seed: int = 0) -> dict[str, Any
             "T, or there are too many times, observations or paths. Check the unit of the rates, "
             "ask for less, or use Gibbs sampling."
         )
+    if network.joint_size <= MAX_JOINT_STATES and not _within(query, paths, LONG_WORK):
+        progress.begin("Solving exactly")
     found = smooth(network, evidence, query.times)
     if found.impossible_row[0] >= 0:
-        raise DataError(
-            f"The evidence is impossible: that {query.describe(found.impossible_row[0])} cannot "
-            "follow from the initial distribution and the evidence before it, or has a chance "
-            "below 1e-250. Correct the evidence, or the rates that rule it out."
-        )
+        raise impossible_evidence(query, found.impossible_row[0])
     answer = query.answer(found.marginals, found.statistics[0]) | {
         "log_evidence": float(found.log_evidence[0]),
         "diagnostics": {"method": "exact", "converged": True, "joint_states": network.joint_size},
@@ -43,6 +42,14 @@ def answer_exactly(query: Query, paths: int = 0, seed: int = 0) -> dict[str, Any
         drawn, _ = posterior_paths(network, evidence, np.zeros(1, np.uint64), seed, draws=paths)
         answer["paths"] = list_paths(network, drawn)
     return answer
+
+
+def impossible_evidence(query: Query, row: int) -> DataError:
+    return DataError(
+        f"The evidence is impossible: that {query.describe(row)} cannot follow from the initial "
+        "distribution and the evidence before it, or has a chance below 1e-250. Correct the "
+        "evidence, or the rates that rule it out."
+    )
 
 
 def list_paths(network: Network, paths: Observations) -> list[dict[str, Any]]:

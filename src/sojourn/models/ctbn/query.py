@@ -26,6 +26,8 @@ from sojourn.models.ctbn.network import Network, Variable
 MAX_ANSWER = 1_000_000
 """Statistics and marginals. Each takes some hundreds of bytes on its way to JSON."""
 MAX_PATH_ROWS = 1_000_000
+LONG_WORK = 2e9
+"""Multiplications that take long enough to show progress."""
 MAX_STIFFNESS = 1e12
 """The pace times T. Beyond it, a stay is too short for its ends to be told apart."""
 
@@ -82,6 +84,11 @@ class Query:
     """Of one user, whose `end` is T."""
     times: Floats
     """At which marginals are wanted, ascending."""
+
+    @property
+    def quantities(self) -> int:
+        """How many statistics and marginals the answer has."""
+        return len(self.network.rates) + len(self.times) * int(self.network.structure.size.sum())
 
     def describe(self, row: int) -> str:
         """A row of the evidence, for a message."""
