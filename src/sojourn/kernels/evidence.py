@@ -6,33 +6,36 @@ from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.kernels.hashing import mix
 from sojourn.kernels.jit import kernel
 
+# So many users' counts stay in the fastest cache while each edge takes its own.
+_TILE = 256
+
 
 @kernel
 def split_by_edge(
-    counts: Ints, exposure: Floats, allowed: Bools, edges: Ints, continuous: bool
+    counts: Ints, exposure: Floats, allowed: Bools, edges: Ints, continuous: bool, users: Ints
 ) -> Floats:
     """(2, edges, users): counts and exposure. `edges` holds all of a state's edges, or none.
 
     In discrete time an edge is exposed to the moves that no earlier edge of its state took.
     """
-    size = len(counts)
-    result = np.empty((2, len(edges), size))
-    for edge in range(len(edges)):
-        source, target = edges[edge, 0], edges[edge, 1]
-        taken, left = result[0, edge], result[1, edge]
-        if edge and edges[edge - 1, 0] == source and not continuous:
-            for user in range(size):
-                left[user] = result[1, edge - 1, user] - result[0, edge - 1, user]
-        else:
-            for user in range(size):
-                left[user] = exposure[user, source]
-            for other in range(len(allowed)):
-                # The model can learn nothing from a move that it rules out.
-                if not continuous and not allowed[source, other]:
-                    for user in range(size):
-                        left[user] -= counts[user, source, other]
-        for user in range(size):
-            taken[user] = counts[user, source, target]
+    result = np.empty((2, len(edges), len(users)))
+    for start in range(0, len(users), _TILE):
+        tile = range(np.uint64(start), np.uint64(min(start + _TILE, len(users))))
+        for edge in range(len(edges)):
+            source, target = np.uint64(edges[edge, 0]), np.uint64(edges[edge, 1])
+            if edge and edges[edge - 1, 0] == source and not continuous:
+                for at in tile:
+                    result[1, edge, at] = result[1, edge - 1, at] - result[0, edge - 1, at]
+            else:
+                for at in tile:
+                    result[1, edge, at] = exposure[np.uint64(users[at]), source]
+                for other in range(len(allowed)):
+                    # The model can learn nothing from a move that it rules out.
+                    if not continuous and not allowed[source, other]:
+                        for at in tile:
+                            result[1, edge, at] -= counts[np.uint64(users[at]), source, other]
+            for at in tile:
+                result[0, edge, at] = counts[np.uint64(users[at]), source, target]
     return result
 
 

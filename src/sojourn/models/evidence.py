@@ -41,19 +41,30 @@ class Evidence:
 
     @classmethod
     def of(
-        cls, counts: Floats, exposure: Floats, weights: Floats, design: Floats, continuous: bool
+        cls,
+        counts: Floats,
+        exposure: Floats,
+        weights: Floats,
+        users: Ints,
+        design: Floats,
+        continuous: bool,
     ) -> Self:
+        """The arrays have a place in their last axis for each of `users`."""
         plain = len(design) == 1
-        tallies, weights, users, rows = list_rows(counts, exposure, weights, plain)
-        design = np.ones((1, len(weights))) if plain else design.take(users, axis=1)
-        return cls(tallies, weights, users, rows, design, continuous)
+        tallies, weights, kept, rows = list_rows(counts, exposure, weights, plain)
+        if plain:
+            design = np.ones((1, len(weights)))
+        elif len(kept) < len(users):
+            design = design.take(kept, axis=1)
+        return cls(tallies, weights, users.take(kept), rows, design, continuous)
 
     @classmethod
     def merged(cls, parts: Sequence[Self]) -> Self:
         """The same likelihood from as few rows as possible, for parts that have no features."""
         tallies = np.concatenate([part.tallies for part in parts], axis=1)
         weights = np.concatenate([part.weights for part in parts])
-        return cls.of(tallies[1:], tallies[0], weights, parts[0].design, parts[0].continuous)
+        users = np.arange(len(weights))
+        return cls.of(tallies[1:], tallies[0], weights, users, parts[0].design, parts[0].continuous)
 
     def terms(self, coefficients: Floats) -> Floats:
         """`block_terms` for each of the (sets, width, columns) coefficients."""
@@ -106,18 +117,22 @@ def batches(
 
 
 def _gather(statistics: Statistics, layout: Layout, design: Floats) -> Iterator[Evidence]:
-    """One state's edges are dense in memory at a time."""
-    graph, weights = layout.graph, np.ones(len(statistics))
+    """One state's edges are dense in memory at a time, for the users who have been in it."""
+    graph, visited = layout.graph, statistics.exposure.T != 0
+    if graph.continuous:
+        visited |= np.einsum("uij->iu", statistics.counts) > 0
     for source in np.unique(graph.edges[:, 0]):
+        users = np.flatnonzero(visited[source])
+        weights, columns = np.ones(len(users)), design.take(users, axis=1)
         own = graph.edges[:, 0] == source
-        counts, exposure = by_edge(statistics, graph, graph.edges[own])
+        counts, exposure = by_edge(statistics, graph, graph.edges[own], users)
         size = layout.line[own][-1]
         for first in range(0, len(counts), size):
             block = counts[first : first + size]
-            yield Evidence.of(block, exposure[first], weights, design, graph.continuous)
+            yield Evidence.of(block, exposure[first], weights, users, columns, graph.continuous)
 
 
-def by_edge(statistics: Statistics, graph: Graph, edges: Ints) -> Floats:
+def by_edge(statistics: Statistics, graph: Graph, edges: Ints, users: Ints) -> Floats:
     """(2, edges, users): counts and exposure, for all the edges of some states."""
     return split_by_edge(
         _uniform(statistics.counts, np.int32),
@@ -125,6 +140,7 @@ def by_edge(statistics: Statistics, graph: Graph, edges: Ints) -> Floats:
         _uniform(graph.allowed, np.bool_),
         _uniform(edges, np.int64),
         graph.continuous,
+        users,
     )
 
 

@@ -18,7 +18,7 @@ from sojourn.models.prediction.users import Users
 Batches = Iterator[tuple[slice, Floats]]
 
 # Draws are used while they are still in the processor's cache.
-_BATCH_BYTES = 2**19
+_BATCH_BYTES = 2**20
 _LARGEST_NET, _MOST_STRATA = 2048, 2**20
 _SEED_STEP = 2**32
 _MISSED, _MEAN_CHAIN_WEIGHT = 1e-3, 1e-4
