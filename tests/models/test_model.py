@@ -81,7 +81,7 @@ def test_scores_and_segment_weights_follow_from_the_prior_by_bayes_rule(continuo
     model = fitted(statistics, graph, segments=2)
     prior, tallies = (
         model.posterior(statistics, past=False),
-        by_edge(statistics, graph, graph.edges),
+        by_edge(statistics, graph, graph.edges, np.arange(len(statistics))),
     )
     joint = prior.weights.T.copy()
     for weights, it in zip(joint, prior.segments, strict=True):

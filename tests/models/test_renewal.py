@@ -260,3 +260,31 @@ def test_the_forecast_of_saas_invoices_shows_the_annual_renewal():
     hazard = 1 - staying[:, 1:] / staying[:, :-1]
     due = (belief.columns()["periods_in_state"][:, None] + np.arange(12)) % 12 == 0
     assert hazard[due].mean() > 5 * hazard[~due].mean()
+
+
+@pytest.mark.parametrize("launch", [False, True])
+def test_spells_in_the_first_period_have_anniversaries_only_if_they_began_then(launch):
+    """Annual plans, which end with a chance of 0.4 at each renewal."""
+    random, opening, months = np.random.default_rng(0), 600, 40
+    first = np.append(np.zeros(2000, int), random.integers(1, months, 2000))
+    began = first - (first == 0) * (not launch) * random.integers(12, size=4000)
+    ends = began + 12 * random.geometric(0.4, 4000)
+    paths = [np.arange(start, months) < end for start, end in zip(first, ends, strict=True)]
+    users = users_of(paths, opening + first, 2)
+    model = load_renewal(fitted(users).to_dict())
+
+    def hazards(start):
+        chosen = users[(first == start) & (users.state == 1)]
+        belief = model.posterior(chosen)
+        assert (belief.columns()["periods_in_state"] == months - start).all()
+        staying = 1 - belief.reach("s0", np.arange(13)).mean(axis=0)
+        simulated = (belief.simulate(12, seed=0) == 1).all(axis=1).mean()
+        assert abs(simulated - staying[-1]) < 4 * 0.5 / np.sqrt(len(chosen))
+        return 1 - staying[1:] / staying[:-1]
+
+    def renewals(start):
+        return 0.4 * ((months + np.arange(12) - start) % 12 == 0)
+
+    steady = np.full(12, 1 - 0.6 ** (1 / 12))
+    assert hazards(0) == pytest.approx(renewals(0) if launch else steady, abs=0.04)
+    assert hazards(10) == pytest.approx(renewals(10), abs=0.06)

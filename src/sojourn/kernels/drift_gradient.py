@@ -71,7 +71,11 @@ def _step_back(
     for level in range(1, size - 1):
         share, at = staying(moves, level, drift, leaving), level * _SUMS
         down, up = drift * moves[DOWN, level], drift * moves[UP, level]
-        leave, below, above = leaving * moves[LEAVE, level], load(ahead, level - 1), load(ahead, level + 1)
+        leave, below, above = (
+            leaving * moves[LEAVE, level],
+            load(ahead, level - 1),
+            load(ahead, level + 1),
+        )
         earlier = share * (load(ahead, level) + down * below + up * above + leave * gone)
         store(future, level, earlier)
         stays = share * load(beliefs, (step - 1) * size + level)
@@ -130,7 +134,9 @@ def differentiate(
                 store(sums, level * _SUMS + row, 0.0)
         gone = filled(future, 1.0)
         for step in range(users.length[base] - 1, 0, -1):
-            gone *= load(trail.steps, step * ROWS + SURPRISE) * load(trail.steps, step * ROWS + SILENT)
+            gone *= load(trail.steps, step * ROWS + SURPRISE) * load(
+                trail.steps, step * ROWS + SILENT
+            )
             _step_back(tables, trail, step, gone, future, sums)
         for user in range(base, last):
             lane, rest = user - base, 1.0

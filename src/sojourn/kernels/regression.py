@@ -75,8 +75,14 @@ def _add_cross_products(weighted: Floats, tile: Floats, rows: int, out: Floats) 
             first = second = third = fourth = zero, zero, zero, zero
             for part in range(-(-rows // NARROW)):
                 left, right = _load_four(weighted, i, part), _load_four(tile, j, part)
-                first, second = _add_times(first, left[0], right), _add_times(second, left[1], right)
-                third, fourth = _add_times(third, left[2], right), _add_times(fourth, left[3], right)
+                first, second = (
+                    _add_times(first, left[0], right),
+                    _add_times(second, left[1], right),
+                )
+                third, fourth = (
+                    _add_times(third, left[2], right),
+                    _add_times(fourth, left[3], right),
+                )
             for down, sums in enumerate((first, second, third, fourth)):
                 for across, total in enumerate(sums):
                     out[i + down, j + across] += lane_sum(total)

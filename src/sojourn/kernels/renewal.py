@@ -47,6 +47,7 @@ class Starts(NamedTuple):
 
     state: Ints
     duration: Ints
+    """Zero if the spell's start is unknown, and then it stays so."""
     age: Ints
     period: Ints
     """As a row of the chain's tables."""
@@ -82,8 +83,8 @@ class Workspace(NamedTuple):
 
 @inline_kernel
 def _odds(chain: Chain, starts: Starts, user: int, stick: int, step: int, duration: int) -> float:
-    """A stick's odds for one user. A spell that has lasted more than `step` is the current one."""
-    period, later = starts.period[user] + step, 2 * (duration <= step)
+    """A stick's odds for one user. A spell no longer than `step` began after `as_of`."""
+    period, later = starts.period[user] + step, 2 * (0 < duration <= step)
     kind = chain.kind[period, duration]
     logarithm = (
         starts.odds[stick, later, user]
@@ -131,7 +132,9 @@ def _fill_own(chain: Chain, starts: Starts, users: Ints, step: int, work: Worksp
 
 
 @inline_kernel
-def _fill_due(chain: Chain, work: Workspace, periods: int, state: int, step: int, spent: int) -> None:
+def _fill_due(
+    chain: Chain, work: Workspace, periods: int, state: int, step: int, spent: int
+) -> None:
     sticks = len(chain.target)
     for stick in range(chain.bounds[state], chain.bounds[state + 1]):
         factor = filled(work.due, 0.0)
@@ -208,9 +211,10 @@ def propagate_spells(
             for lane, user in enumerate(users):
                 state, rest = starts.state[user], unmoved[lane]
                 if not final[state]:
+                    duration = starts.duration[user] + step * (starts.duration[user] > 0)
                     unmoved[lane] = 0.0
                     for stick in range(chain.bounds[state], chain.bounds[state + 1]):
-                        odds = _odds(chain, starts, user, stick, step, starts.duration[user] + step)
+                        odds = _odds(chain, starts, user, stick, step, duration)
                         rest /= 1 + odds
                         if chain.target[stick] == state:
                             unmoved[lane] = rest * odds
@@ -252,7 +256,5 @@ def simulate_spells(chain: Chain, starts: Starts, keys: Keys, seed: np.uint64, o
                 if uniform_at(stream, 0) * (1 + odds) < odds:
                     target = chain.target[stick]
                     break
-            if target != state:
-                state, duration = target, 0
-            duration += 1
+            state, duration = target, duration + (duration > 0) if target == state else 1
             out[user, step] = state

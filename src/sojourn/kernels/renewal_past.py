@@ -64,3 +64,15 @@ def recall(
         out.days[0, query], out.days[1, query], out.days[2, query] = logs[days[entry]], short, long
         out.spells[0, query], out.spells[1, query] = state, previous
         out.spells[2, query], out.spells[3, query] = duration, moves
+
+
+@kernel
+def weigh_history(coefficients: Floats, history: Floats, out: Floats) -> None:
+    """Add each stick's (blocks, columns) coefficients, times its (columns, users), to `out`."""
+    sticks, columns, users = history.shape
+    for stick in range(sticks):
+        for block in range(coefficients.shape[1]):
+            for column in range(columns):
+                coefficient = coefficients[stick, block, column]
+                for user in range(users):
+                    out[stick, block, user] += coefficient * history[stick, column, user]

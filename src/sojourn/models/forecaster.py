@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sojourn.core.arrays import Array, Bools, Floats, Ints
+from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph, mark_states
+from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.models.prediction.arguments import check_horizons
 from sojourn.models.prediction.distribution import TOLERANCE
@@ -115,3 +117,24 @@ class SteppedBelief(ABC):
         if np.array_equal(steps, np.arange(1, ahead.shape[1] + 1)):
             return ahead
         return np.concatenate([np.eye(len(final))[self.state, None], ahead], axis=1)[:, steps]
+
+
+def sequences_of(statistics: Statistics, period: str | float) -> Sequences:
+    """For a family that needs more than counts, and was fitted with this period."""
+    if statistics.sequences is None:
+        raise DataError(
+            "This family needs each user's past period by period, and these statistics have only "
+            "counts. Take them from a Replay of a job with periods."
+        )
+    if (theirs := statistics.sequences.clock.period) != period:
+        raise DataError(
+            f"The model was fitted with period = {period!r}, but these users have {theirs!r}. "
+            "Use the same [model].period, or fit the model again."
+        )
+    return statistics.sequences
+
+
+def rule_out(scores: Floats, statistics: Statistics, graph: Graph) -> Floats:
+    """Users' log-likelihoods, with minus infinity for those who made a move that is not allowed."""
+    possible = graph.allowed | np.diag(~graph.allowed.any(axis=1))
+    return np.where(statistics.counts[:, ~possible].any(axis=1), -np.inf, scores)

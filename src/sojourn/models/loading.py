@@ -9,8 +9,8 @@ from sojourn.core.graph import Graph
 from sojourn.core.limits import MAX_SEGMENTS, MAX_STATES
 from sojourn.models.features import Encoding
 from sojourn.models.layout import Family, Layout
-from sojourn.models.model import FORMAT_VERSION, Model
-from sojourn.models.saved import parse_saved
+from sojourn.models.model import Model
+from sojourn.models.saved import Header, parse_saved
 
 _LARGEST = 300
 """Of a logarithm, so that a product of two ratios is finite."""
@@ -20,14 +20,11 @@ class _Segment(BaseModel):
     share: Annotated[float, Field(ge=0, le=1)]
 
 
-class _Saved(BaseModel):
+class _Saved(Header):
     """The effects are written for people, and follow from the rest."""
 
     family: Family
     continuous: bool
-    log_likelihood: FiniteFloat
-    converged: bool
-    notes: tuple[str, ...]
     states: Annotated[tuple[str, ...], Field(max_length=MAX_STATES)]
     allowed: dict[str, set[str]]
     segments: Annotated[list[_Segment], Field(min_length=1, max_length=MAX_SEGMENTS)]
@@ -68,7 +65,7 @@ class _Saved(BaseModel):
 
 def load_model(content: Any) -> Model:
     """The inverse of `Model.to_dict`. Keys that it does not know are ignored."""
-    saved = parse_saved(_Saved, content, FORMAT_VERSION)
+    saved = parse_saved(_Saved, content)
     return Model(
         saved.layout,
         saved.encoding,

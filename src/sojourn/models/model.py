@@ -11,11 +11,11 @@ from sojourn.core.statistics import Statistics
 from sojourn.models.effects import Record, edge_effects, segment_effects
 from sojourn.models.evidence import batches, by_edge
 from sojourn.models.features import Encoding
+from sojourn.models.forecaster import rule_out
 from sojourn.models.layout import Family, Layout, log_weights
 from sojourn.models.mixing import Mixing, updated
 from sojourn.models.posterior import Posterior
-
-FORMAT_VERSION = 1
+from sojourn.models.saved import header
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Model:
             given_past, scores = self._membership(statistics)
             weights = np.where(np.isfinite(scores), given_past, weights)
         counts, exposure = (
-            by_edge(statistics, graph, graph.edges)
+            by_edge(statistics, graph, graph.edges, np.arange(len(statistics)))
             if past
             else np.zeros((2, len(graph.edges), len(statistics)))
         )
@@ -66,10 +66,7 @@ class Model:
     def score(self, statistics: Statistics) -> Floats:
         """(users,) log-likelihoods: minus infinity for a past that the model rules out."""
         _, scores = self._membership(statistics)
-        allowed = self.graph.allowed
-        possible = allowed | np.diag(~allowed.any(axis=1))
-        scores[statistics.counts[:, ~possible].any(axis=1)] = -np.inf
-        return scores
+        return rule_out(scores, statistics, self.graph)
 
     def effects(self) -> list[Record]:
         """A record per segment and edge: the average user's parameters, and features' effects."""
@@ -86,14 +83,8 @@ class Model:
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON for `load_model`."""
         graph, states = self.graph, self.graph.states
-        return {
-            "format_version": FORMAT_VERSION,
-            "family": self.family,
+        return header(self) | {
             "continuous": graph.continuous,
-            "log_likelihood": self.log_likelihood,
-            "converged": self.converged,
-            "notes": list(self.notes),
-            "states": list(states),
             "allowed": {
                 state: [states[target] for target in np.flatnonzero(targets)]
                 for state, targets in zip(states, graph.allowed, strict=True)

@@ -1,16 +1,39 @@
-"""Checking a saved model, which may come from another version or have been edited."""
+"""What every saved model has, and checks on one that is from another version or was edited."""
 
 import json
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from sojourn.core.errors import DataError
+from sojourn.models.forecaster import Forecaster
+
+FORMAT_VERSION = 1
 
 Saved = TypeVar("Saved", bound=BaseModel)
 
 
-def parse_saved(kind: type[Saved], content: Any, expected: int) -> Saved:
+class Header(BaseModel):
+    """What every family reads of `header`."""
+
+    log_likelihood: FiniteFloat
+    converged: bool
+    notes: tuple[str, ...]
+
+
+def header(model: Forecaster) -> dict[str, Any]:
+    """The first keys of model.json."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "family": model.family,
+        "log_likelihood": model.log_likelihood,
+        "converged": model.converged,
+        "notes": list(model.notes),
+        "states": list(model.graph.states),
+    }
+
+
+def parse_saved(kind: type[Saved], content: Any, expected: int = FORMAT_VERSION) -> Saved:
     version = content.get("format_version") if isinstance(content, dict) else None
     if version is None:
         raise DataError("This is not a saved model: it has no format_version. Use a model.json.")

@@ -1,12 +1,10 @@
 """model.json: a model, the kind of time that it is in, and how well it forecasts."""
 
-from typing import Any
-
 from pydantic import BaseModel
 
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError, DataError
-from sojourn.models import load_model
+from sojourn.models.families import load_forecaster
 from sojourn.models.fitted import Fitted
 from sojourn.models.shocks import Shocks
 from sojourn.storage import files
@@ -34,26 +32,10 @@ def read_model(location: str, job: Job) -> Fitted:
             "Use the model's [model].period and time_format, or fit again."
         )
     try:
-        model = _load(saved.model_extra or {})
+        model = load_forecaster(saved.model_extra or {})
     except DataError as error:
         raise DataError(f"{location}: {error}") from None
     return Fitted(model, saved.shocks, saved.backtest, as_of=saved.as_of)
-
-
-def _load(content: dict[str, Any]) -> Any:
-    if content.get("family") == "drift":
-        from sojourn.models.drift import load_drift
-
-        return load_drift(content)
-    if content.get("family") == "renewal":
-        from sojourn.models.renewal import load_renewal
-
-        return load_renewal(content)
-    if content.get("family") == "ctbn":
-        from sojourn.models.ctbn.model import load_network_model
-
-        return load_network_model(content)
-    return load_model(content)
 
 
 def _time(job: Job) -> dict[str, str | float]:

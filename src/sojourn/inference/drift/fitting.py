@@ -13,6 +13,7 @@ from sojourn.models.drift.calendar import Calendar
 from sojourn.models.drift.model import DriftModel
 from sojourn.models.drift.structure import CLASS_BOUNDS, Panel, Structure
 from sojourn.models.features import Encoding
+from sojourn.models.forecaster import sequences_of
 
 # The shorter the period, the lower the odds of a user who comes once in a few years.
 _LEVELS: dict[str | float, int] = {"day": 14, "week": 12, "month": 11, "quarter": 11, "year": 11}
@@ -27,8 +28,7 @@ def fit_drift(
     start: DriftModel | None = None,
 ) -> DriftModel:
     """The posterior mode, for users with sequences. `start` only shortens the search."""
-    sequences = sample.sequences
-    assert sequences, "The drift family needs each user's sequence."
+    sequences = sequences_of(sample, options.period)
     clock = sequences.clock
     structure = Structure(
         levels=_LEVELS.get(clock.period, _LEVELS["day"]),

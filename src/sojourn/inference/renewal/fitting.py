@@ -12,12 +12,14 @@ from sojourn.core.graph import Graph
 from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.inference.passes import side_by_side
+from sojourn.inference.renewal.dating import date_spells
 from sojourn.inference.renewal.rows import draw_rows
-from sojourn.inference.renewal.sticks import Fitted, fit_stick
+from sojourn.inference.renewal.sticks import StickFit, fit_stick
 from sojourn.models.features import Encoding
+from sojourn.models.forecaster import sequences_of
 from sojourn.models.renewal import RenewalModel
-from sojourn.models.renewal.moves import Moves, sequences_of
-from sojourn.models.renewal.terms import WATCHED, Stick, Terms
+from sojourn.models.renewal.moves import Moves
+from sojourn.models.renewal.terms import UNDATED, WATCHED, Stick, Terms
 
 # With fewer of either outcome, a stick keeps its pooled rate.
 _FEWEST_EVENTS = 5
@@ -40,7 +42,7 @@ def fit_renewal(
         raise DataError("There are no users to fit a model to. Summarize some events first.")
     sequences = sequences_of(sample, options.period)
     terms = Terms.learn(sequences, Encoding.learn(sample, options.features))
-    moves, counts = Moves.of(sample, terms), sample.counts.sum(axis=0, dtype=np.int64)
+    moves, counts = date_spells(Moves.of(sample, terms)), sample.counts.sum(axis=0, dtype=np.int64)
     sticks = list(_pooled_sticks(graph, counts))
     outcomes = [(counts[it.source, it.target], counts[it.source, it.rivals].sum()) for it in sticks]
     events = np.array([min(it) for it in outcomes])
@@ -49,17 +51,19 @@ def fit_renewal(
     earlier = {(it.source, it.target, it.rivals): it for it in start.sticks} if start else {}
     by_source = [np.flatnonzero(moves.source == source) for source in range(len(counts))]
 
-    def fit(index: int) -> Fitted:
+    def fit(index: int) -> StickFit:
         stick, (taken, passed) = sticks[index], outcomes[index]
         if events[index] < _FEWEST_EVENTS:
             value = taken * math.log(stick.rate) + passed * math.log1p(-stick.rate)
-            return Fitted(stick, value, True)
+            return StickFit(stick, value, True)
         entries = by_source[stick.source]
         faced = np.isin(np.arange(len(counts)), (stick.target, *stick.rivals))
         entries = entries[faced[moves.target[entries]]]
         random = np.random.default_rng([options.seed, stick.source, stick.target])
         outcome = moves.target[entries] == stick.target
         rows = draw_rows(moves, entries, outcome, int(budgets[index]), random)
+        if rows.tally[UNDATED].any():
+            stick = stick.model_copy(update={"spikes": (UNDATED,)})
         return fit_stick(
             moves, stick, rows, earlier.get((stick.source, stick.target, stick.rivals))
         )
@@ -67,11 +71,11 @@ def fit_renewal(
     fits = side_by_side([partial(fit, index) for index in range(len(sticks))], threads)
     return RenewalModel(
         graph,
-        terms,
+        moves.terms,
         tuple(it.stick for it in fits),
         float(sum(it.log_likelihood for it in fits)),
         all(it.converged for it in fits),
-        tuple(_notes(graph, counts, fits)),
+        tuple(_notes(graph, moves.terms, counts, fits)),
     )
 
 
@@ -95,11 +99,13 @@ def _pooled_sticks(graph: Graph, counts: Ints) -> Iterator[Stick]:
             )
 
 
-def _notes(graph: Graph, counts: Ints, fits: list[Fitted]) -> Iterator[str]:
+def _notes(graph: Graph, terms: Terms, counts: Ints, fits: list[StickFit]) -> Iterator[str]:
     states = graph.states
+    if terms.undated is not None:
+        yield "Spells in the log's first period seem to have begun earlier, so they are undated."
     for source, name in enumerate(states):
         spikes = {spike for it in fits if it.stick.source == source for spike in it.stick.spikes}
-        if spikes:
+        if spikes := spikes - {UNDATED}:
             times = ", ".join(map(str, sorted(spikes)))
             yield f"Moves out of {name!r} stand out when the periods spent in it reach {times}."
     unseen = np.argwhere(graph.allowed & (counts == 0) & (graph.allowed.sum(axis=1) > 1)[:, None])

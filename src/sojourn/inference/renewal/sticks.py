@@ -32,17 +32,16 @@ _ROUGH, _FINE = 0.3, 1e-3
 _DECIMALS = 5
 
 
-class Fitted(NamedTuple):
+class StickFit(NamedTuple):
     stick: Stick
     log_likelihood: float
     converged: bool
 
 
-def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> Fitted:
+def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> StickFit:
     """`start` only shortens the climb: its spikes and ridges may rest on later data."""
     columns = moves.columns(stick, rows.entries, rows.steps)
-    del columns["spikes"]
-    names = [*columns, "spikes"]
+    names = list(columns)  # The last is "spikes", which grows.
     block = np.repeat(np.arange(len(columns)), [len(it) for it in columns.values()])
     design = np.concatenate(list(columns.values()))
     # A column that never varies says nothing that the intercept does not.
@@ -69,7 +68,7 @@ def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> Fi
         problem = Logistic(design, rows.outcome, problem.weight)
         point = np.append(found.points[0], np.zeros(len(added)))
         ridge = np.append(ridge, np.full(len(added), usual[-1] ** -2.0))
-        block = np.append(block, np.full(len(added), len(columns)))
+        block = np.append(block, np.full(len(added), len(columns) - 1))
         varies = np.append(varies, np.ones(len(added), np.bool_))
     found = problem.climb(point, ridge, _FINE)
 
@@ -85,7 +84,7 @@ def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> Fi
     stick = stick.model_copy(
         update={"coefficients": coefficients, "errors": tuple(map(float, own_errors))}
     )
-    return Fitted(stick, problem.chances(values[varies])[1] / evidence, bool(found.converged[0]))
+    return StickFit(stick, problem.chances(values[varies])[1] / evidence, bool(found.converged[0]))
 
 
 def _starting_point(

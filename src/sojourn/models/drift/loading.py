@@ -4,18 +4,15 @@ import math
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, Field, FiniteFloat, model_validator
+from pydantic import Field, model_validator
 
-from sojourn.models.drift.model import FORMAT_VERSION, DriftModel
+from sojourn.models.drift.model import DriftModel
 from sojourn.models.drift.structure import Structure
-from sojourn.models.saved import parse_saved
+from sojourn.models.saved import Header, parse_saved
 
 
-class _Saved(BaseModel):
+class _Saved(Header):
     family: Literal["drift"]
-    log_likelihood: FiniteFloat
-    converged: bool
-    notes: tuple[str, ...]
     states: tuple[str, str]
     active: str
     structure: Structure
@@ -35,7 +32,7 @@ class _Saved(BaseModel):
 
 def load_drift(content: dict[str, Any]) -> DriftModel:
     """The inverse of `DriftModel.to_dict`. Keys that it does not know are ignored."""
-    saved = parse_saved(_Saved, content, FORMAT_VERSION)
+    saved = parse_saved(_Saved, content)
     structure = saved.structure
     flat = np.concatenate([saved.parameters[name] for name in structure.shapes])
     return DriftModel(

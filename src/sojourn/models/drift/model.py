@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.arrays import Floats
-from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
 from sojourn.kernels.drift import ACTIVITY, LEAVING, filter_users, new_trail
 from sojourn.models.drift.belief import DriftBelief
 from sojourn.models.drift.structure import Panel, Parameters, Structure, age_terms
-
-FORMAT_VERSION = 1
+from sojourn.models.saved import header
 
 # Few enough users that their arrays stay in the processor's cache.
 _BATCH = 4096
@@ -43,14 +41,14 @@ class DriftModel:
 
     def posterior(self, statistics: Statistics, past: bool = True) -> DriftBelief:
         """Without the past, a user's level is that of a newcomer who began in their last period."""
-        panel = self._panel(statistics)
+        panel = Panel.of(statistics, self.structure)
         hidden = self._filter(panel if past else panel.newcomers())[0]
         fitted = self.active, self.structure, self.parameters
         return DriftBelief(self.graph, statistics.state, statistics.key, *fitted, panel, hidden)
 
     def score(self, statistics: Statistics) -> Floats:
         """(users,) log-likelihoods of the states alone, so that they compare across families."""
-        return self._filter(self._panel(statistics), classes=False)[1]
+        return self._filter(Panel.of(statistics, self.structure), classes=False)[1]
 
     def effects(self) -> list[dict[str, Any]]:
         """What features multiply: the odds of being active, and those of leaving for good."""
@@ -76,13 +74,7 @@ class DriftModel:
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON for `load_drift`."""
-        return {
-            "format_version": FORMAT_VERSION,
-            "family": self.family,
-            "log_likelihood": self.log_likelihood,
-            "converged": self.converged,
-            "notes": list(self.notes),
-            "states": list(self.states),
+        return header(self) | {
             "active": self.states[self.active],
             "effects": self.effects(),
             "structure": self.structure.model_dump(mode="json"),
@@ -91,15 +83,6 @@ class DriftModel:
             },
             "errors": self.errors.ravel().tolist(),
         }
-
-    def _panel(self, statistics: Statistics) -> Panel:
-        period = self.structure.calendar.period
-        if statistics.sequences and statistics.sequences.clock.period != period:
-            raise DataError(
-                f"The model was fitted with period = {period!r}, but these users have "
-                f"{statistics.sequences.clock.period!r}. Set [model].period, or fit again."
-            )
-        return Panel.of(statistics, self.structure)
 
     def _filter(self, panel: Panel, classes: bool = True) -> tuple[Floats, Floats]:
         """(levels + 1, users) beliefs in the last period, and (users,) log-likelihoods."""

@@ -13,6 +13,7 @@ from sojourn.core.statistics import Statistics
 from sojourn.kernels.drift import CLASSES, DOWN, UP, Tables, Users
 from sojourn.models.drift.calendar import Calendar
 from sojourn.models.features import Encoding
+from sojourn.models.forecaster import sequences_of
 
 SPACING = 1.2
 HIGHEST = 6.0
@@ -137,8 +138,7 @@ class Panel:
 
     @classmethod
     def of(cls, statistics: Statistics, structure: Structure) -> Self:
-        sequences = statistics.sequences
-        assert sequences, "The drift family needs each user's sequence."
+        sequences = sequences_of(statistics, structure.calendar.period)
         # Kernels are compiled for writable arrays, and one read from storage is not.
         days, offset = (
             np.require(sequences.days, np.uint8, ["C", "W"]),

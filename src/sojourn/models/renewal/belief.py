@@ -11,6 +11,7 @@ from sojourn.core.statistics import Statistics
 from sojourn.kernels.renewal import Starts, new_workspace, propagate_spells, simulate_spells
 from sojourn.models.forecaster import SteppedBelief
 from sojourn.models.renewal.regressions import Regressions
+from sojourn.models.renewal.terms import UNDATED
 
 
 @dataclass(eq=False)
@@ -51,7 +52,9 @@ class RenewalBelief(SteppedBelief):
         return np.concatenate(rows, axis=1)
 
     def columns(self) -> dict[str, Array]:
-        return {"periods_in_state": self._starts.duration}
+        assert self.statistics.sequences
+        duration, seen = self._starts.duration, np.diff(self.statistics.sequences.offsets)
+        return {"periods_in_state": np.where(duration == UNDATED, seen, duration)}
 
     def _propagate(self, starts: Starts, steps: int, final: Bools) -> Floats:
         out = np.empty((len(self.state), steps, len(final)))

@@ -3,24 +3,21 @@
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, Field, FiniteFloat, model_validator
+from pydantic import Field, model_validator
 
 from sojourn.core.graph import Graph
 from sojourn.core.limits import MAX_STATES
-from sojourn.models.renewal.model import FORMAT_VERSION, RenewalModel
+from sojourn.models.renewal.model import RenewalModel
 from sojourn.models.renewal.terms import Stick, Terms
-from sojourn.models.saved import parse_saved
+from sojourn.models.saved import Header, parse_saved
 
 _LARGEST = 80
 """Of log odds. Odds are held in single precision."""
 
 
-class _Saved(BaseModel):
+class _Saved(Header):
     """The effects are written for people, and follow from the rest."""
 
-    log_likelihood: FiniteFloat
-    converged: bool
-    notes: tuple[str, ...]
     states: Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_STATES)]
     allowed: list[set[int]]
     terms: Terms
@@ -58,7 +55,7 @@ class _Saved(BaseModel):
 
 def load_renewal(content: dict[str, Any]) -> RenewalModel:
     """The inverse of `RenewalModel.to_dict`. Keys that it does not know are ignored."""
-    saved = parse_saved(_Saved, content, FORMAT_VERSION)
+    saved = parse_saved(_Saved, content)
     allowed = np.array([[it in row for it in range(len(saved.states))] for row in saved.allowed])
     graph = Graph(saved.states, allowed, continuous=False)
     return RenewalModel(

@@ -9,12 +9,12 @@ import numpy as np
 from sojourn.core.arrays import Floats
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
+from sojourn.models.forecaster import rule_out, sequences_of
 from sojourn.models.renewal.belief import RenewalBelief
-from sojourn.models.renewal.moves import Moves, sequences_of
+from sojourn.models.renewal.moves import Moves
 from sojourn.models.renewal.regressions import Regressions
 from sojourn.models.renewal.terms import Stick, Terms
-
-FORMAT_VERSION = 1
+from sojourn.models.saved import header
 
 _BATCH_ROWS = 50_000
 
@@ -66,10 +66,7 @@ class RenewalModel:
                 odds = sum(stick.effect(*it).astype(np.float64) for it in columns.items())
                 against = np.where(moves.target[some] == stick.target, -odds, odds)
                 np.subtract.at(scores, moves.user[some], np.logaddexp(0, against))
-        allowed = self.graph.allowed
-        possible = allowed | np.diag(~allowed.any(axis=1))
-        scores[statistics.counts[:, ~possible].any(axis=1)] = -np.inf
-        return scores
+        return rule_out(scores, statistics, self.graph)
 
     def effects(self) -> list[dict[str, Any]]:
         """For each move, the factor by which a feature changes its chance, near the pooled rates.
@@ -86,13 +83,7 @@ class RenewalModel:
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON for `load_renewal`."""
-        return {
-            "format_version": FORMAT_VERSION,
-            "family": self.family,
-            "log_likelihood": self.log_likelihood,
-            "converged": self.converged,
-            "notes": list(self.notes),
-            "states": list(self.graph.states),
+        return header(self) | {
             "allowed": [np.flatnonzero(targets).tolist() for targets in self.graph.allowed],
             "effects": self.effects(),
             "terms": self.terms.model_dump(mode="json"),

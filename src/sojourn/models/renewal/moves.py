@@ -1,16 +1,16 @@
 """Observed moves as rows of a regression, each seen from a cut-off before it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from sojourn.core.arrays import Array, Floats, Ints
-from sojourn.core.errors import DataError
+from sojourn.core.arrays import Array, Bools, Floats, Ints
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
+from sojourn.models.forecaster import sequences_of
 from sojourn.models.renewal.anniversaries import COLUMNS, LEVEL, anniversary_kinds
-from sojourn.models.renewal.terms import HISTORY, Block, Stick, Terms, history_columns
+from sojourn.models.renewal.terms import HISTORY, UNDATED, Block, Stick, Terms, history_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Moves:
     """`size` at a user's last entry, which no move follows."""
     target: Ints
     duration: Ints
-    """Periods spent in the source, this entry included."""
+    """Periods spent in the source, this entry included, or `UNDATED`."""
     kind: Ints
     """Of anniversary."""
 
@@ -46,7 +46,22 @@ class Moves:
         )
         kind = kinds.take((sequences.period - first) * (longest + 1) + duration)
         features = terms.encoding.design(statistics)[1:].astype(np.float32)
-        return cls(terms, sequences, size, features, sequences.user, source, target, duration, kind)
+        timed = cls(
+            terms, sequences, size, features, sequences.user, source, target, duration, kind
+        )
+        return timed.under(terms)
+
+    def under(self, terms: Terms) -> Self:
+        """With the spells that `terms` leaves undated taken off the clock."""
+        if terms.undated is None:
+            return self
+        undated = self.undated(terms)
+        duration, kind = np.where(undated, UNDATED, self.duration), self.kind * ~undated
+        return replace(self, terms=terms, duration=duration, kind=kind)
+
+    def undated(self, terms: Terms) -> Bools:
+        first = self.sequences.first[self.user]
+        return terms.is_undated(first, self.sequences.period - first + 1, self.duration)
 
     def columns(self, stick: Stick, entries: Ints, steps: Ints) -> dict[Block, Floats]:
         """With the history of `steps` periods earlier. `entries - steps` must ascend."""
@@ -56,35 +71,24 @@ class Moves:
         sources = range(stick.source, stick.source + 1)
         past = terms.past(sequences, user, entries - steps, sources, self.size)
         history = history_columns([stick], past, past.counts[0])[0]
-        fade, later = terms.fade(steps).astype(np.float32), duration <= steps
+        fade, later = (
+            terms.fade(steps).astype(np.float32),
+            (duration != UNDATED) & (duration <= steps),
+        )
         factors: tuple[Array, ...] = ~later, ~later * fade, later, later * fade
         features = self.features[:, user]
         return {
             "intercept": np.ones((1, len(entries)), np.float32),
             "duration": terms.curve(duration),
-            "spikes": spike_columns(stick, duration),
             "anniversary": COLUMNS.astype(np.float32)[:, kind],
             "age": terms.curve(period - sequences.born[user]),
             **terms.seasons(period),
             "features": features,
             "plans": np.vstack([features * (LEVEL[kind] == level) for level in (1, 2)]),
             **{block: history * factor for block, factor in zip(HISTORY, factors, strict=True)},
+            "spikes": spike_columns(stick, duration),
         }
 
 
 def spike_columns(stick: Stick, duration: Ints) -> Floats:
     return (duration == np.array(stick.spikes, np.int64)[:, None]).astype(np.float32)
-
-
-def sequences_of(statistics: Statistics, period: str | float) -> Sequences:
-    if statistics.sequences is None:
-        raise DataError(
-            "The renewal family needs each user's past period by period, and these statistics "
-            "have only counts. Take them from a Replay of a job with periods."
-        )
-    if (theirs := statistics.sequences.clock.period) != period:
-        raise DataError(
-            f"The model counts time in periods of {period!r}, and these users in {theirs!r}. "
-            "Use the same [model].period, or fit the model again."
-        )
-    return statistics.sequences

@@ -11,9 +11,18 @@ from sojourn.core.arrays import Floats, Ints
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
 from sojourn.kernels.renewal import REACH, Chain, Starts
+from sojourn.kernels.renewal_past import weigh_history
+from sojourn.models.forecaster import sequences_of
 from sojourn.models.renewal.anniversaries import COLUMNS, LEVEL, anniversary_kinds
-from sojourn.models.renewal.moves import sequences_of
-from sojourn.models.renewal.terms import HISTORY, Block, Stick, Terms, apply, history_columns
+from sojourn.models.renewal.terms import (
+    HISTORY,
+    UNDATED,
+    Block,
+    Stick,
+    Terms,
+    apply,
+    history_columns,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,28 +36,30 @@ class Regressions:
         users, end = np.arange(len(statistics)), sequences.end
         past = self.terms.past(sequences, users, sequences.offsets[1:] - 1, range(size), size)
         design = self.terms.encoding.design(statistics).astype(np.float32)
-        odds, features = np.empty((len(self.sticks), 6, len(users)), np.float32), design[1:]
+        odds, features = np.zeros((len(self.sticks), 6, len(users)), np.float32), design[1:]
         for source, (first, last) in enumerate(pairwise(self._bounds)):
             if first < last:
                 history = history_columns(self.sticks[first:last], past, past.counts[source])
-                for index, columns in enumerate(history, first):
-                    odds[index, :4] = apply(self._history[index, :, : len(columns)], columns)
+                weigh_history(self._history[first:last], history, odds[first:last])
         lasting = self._effect("intercept", design[:1]) + self._effect("features", features)
         odds[:, 0:4:2] += lasting[:, None]
         for level, plans in enumerate(np.split(self._coefficients["plans"], 2, axis=1)):
             odds[:, 4 + level] = apply(plans, features)
         state, _, duration, _ = past.spells.astype(np.int64)
+        duration[self.terms.is_undated(sequences.first, end - sequences.first, duration)] = UNDATED
         return Starts(state, duration, end - sequences.born, end, odds)
 
     def chain(self, starts: Starts, steps: int) -> tuple[Chain, Starts]:
         """The tables that these users need, and the users with their periods as rows of them."""
         terms, first = self.terms, int(starts.period.min())
         periods = np.arange(first, starts.period.max() + steps)
-        durations = np.arange(starts.duration.max() + steps)
+        durations = np.arange(starts.duration.max() + steps + 1)
         ages = np.arange(min(starts.age.max() + steps, 2**terms.doublings + 1))
         duration = self._effect("duration", terms.curve(durations))
         for index, stick in enumerate(self.sticks):
-            for spike, value in zip(stick.spikes, self._coefficients["spikes"][index], strict=False):
+            for spike, value in zip(
+                stick.spikes, self._coefficients["spikes"][index], strict=False
+            ):
                 duration[index, spike : spike + 1] += value
         season = np.zeros((len(self.sticks), len(periods)), np.float32)
         for block, columns in terms.seasons(periods).items():

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat
 
-from sojourn.core.arrays import Floats, Ints
+from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.core.limits import MAX_PERIODS
 from sojourn.core.sequences import Sequences
 from sojourn.core.time import Clock
@@ -32,6 +32,8 @@ Block = Literal[
 ]
 HISTORY: tuple[Block, ...] = ("current", "current_fading", "later", "later_fading")
 WATCHED = 4
+UNDATED = 0
+"""The duration of a spell whose start is unknown. It never ages, and has no anniversaries."""
 
 _SHARED_HISTORY = 9
 _PSEUDO_EVENTS = 0.5, 3.0
@@ -62,7 +64,7 @@ class Stick(BaseModel, frozen=True):
     """The pooled chance."""
     watched: tuple[int, ...]
     """The states whose part in a user's history has columns."""
-    spikes: tuple[Annotated[int, Field(ge=1, le=MAX_PERIODS)], ...] = ()
+    spikes: tuple[Annotated[int, Field(ge=0, le=MAX_PERIODS)], ...] = ()
     """Durations that have a column of their own."""
     coefficients: dict[Block, tuple[FiniteFloat, ...]] = {}
     """Log odds. A block that is left out has no effect."""
@@ -88,6 +90,8 @@ class Terms(BaseModel, frozen=True):
     weekdays: bool
     months: bool
     encoding: Encoding
+    undated: Annotated[int, Field(ge=-(2**62), le=2**62)] | None = None
+    """The log's first period, if the spells seen then had begun at unknown earlier times."""
 
     @classmethod
     def learn(cls, sequences: Sequences, encoding: Encoding) -> Self:
@@ -125,6 +129,12 @@ class Terms(BaseModel, frozen=True):
             "plans": 2 * features,
             **dict.fromkeys(HISTORY, _SHARED_HISTORY + 3 * len(stick.watched)),
         }
+
+    def is_undated(self, first: Ints, entries: Ints, duration: Ints) -> Bools:
+        """For spells of users who began in period `first`, and have so many entries by now."""
+        return (duration == entries) & (
+            first <= (-np.inf if self.undated is None else self.undated)
+        )
 
     def curve(self, time: Ints) -> Floats:
         """Ramps in log time. A ridge on them makes the curve a random walk."""

@@ -1,0 +1,34 @@
+"""Whether the spells in a log's first period began then, as at a launch, or at earlier times."""
+
+import numpy as np
+from scipy.special import xlogy
+
+from sojourn.models.renewal.anniversaries import LEVEL
+from sojourn.models.renewal.moves import Moves
+
+_LONGEST = 40
+# Each cell's hazard is drawn to its state's by this many imagined ends.
+_PRIOR_ENDS = 5
+# In units of log-likelihood. Short of this, a log is taken at its word.
+_MARGIN = 5
+
+
+def date_spells(moves: Moves) -> Moves:
+    """Undate the first spells if a steady hazard explains their ends better than the clock does.
+
+    The clock is read from all other spells, as a hazard by state, duration and anniversary.
+    """
+    terms = moves.terms.model_copy(update={"undated": int(moves.sequences.first.min())})
+    shape = 2, 2, moves.size + 1, _LONGEST + 1, len(LEVEL)
+    duration, ends = np.minimum(moves.duration, _LONGEST), moves.source != moves.target
+    cell = np.ravel_multi_index(
+        (ends, moves.undated(terms), moves.source, duration, moves.kind), shape
+    )
+    counts = np.bincount(cell, minlength=np.prod(shape)).reshape(*shape[:3], -1)[:, :, :-1]
+    (exposure, first_exposure), (ended, first_ended) = counts.sum(axis=0), counts[1]
+
+    rate = ended.sum(axis=1, keepdims=True) / np.maximum(exposure.sum(axis=1, keepdims=True), 1)
+    ratio = (ended + _PRIOR_ENDS) / (rate * exposure + _PRIOR_ENDS)
+    mean = (ratio * first_exposure).sum(axis=1) / np.maximum(first_exposure.sum(axis=1), 1)
+    gain = xlogy(first_ended, ratio).sum() - xlogy(first_ended.sum(axis=1), mean).sum()
+    return moves.under(terms) if gain < -_MARGIN else moves
