@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from sojourn.core.observations import HOLD, JUMP, POINT, join_observations
-from sojourn.inference.ctbn import forecasting
+from sojourn.inference.ctbn import completion, forecasting
 from sojourn.models.ctbn import exact
 from sojourn.models.ctbn.model import NetworkModel
+from sojourn.models.ctbn.targets import Targets
 
 from networks import ROWS, cyclic, seen, single
 
@@ -26,7 +27,7 @@ def forecast(model, evidence, draws=64, times=TIMES):
     states = np.indices(sizes).reshape(len(sizes), -1)
     events = [np.eye(size, dtype=bool)[own] for size, own in zip(sizes, states, strict=True)]
     key = np.arange(len(evidence.end), dtype=np.uint64)
-    return forecasting.forecast_network(model, evidence, key, times, events, draws, 0)
+    return forecasting.forecast_network(model, evidence, key, Targets.of(times, events), draws, 0)
 
 
 def from_the_prior(network, spread, evidence, draws=40_000):
@@ -50,6 +51,18 @@ def test_the_forecast_averages_over_the_posterior_of_the_rates(monkeypatch, rows
     assert found.chances.mean(axis=0) == pytest.approx(wanted, abs=0.004)
     assert found.chances.std(axis=0).max() < 1.2 * found.error.mean()
     assert (found.r_hat == 1).all() == (method == "weighing")
+
+
+@pytest.mark.parametrize("rows", [ROWS, WHOLE], ids=["hidden", "whole"])
+def test_simulated_futures_agree_with_solved_ones(monkeypatch, rows):
+    model, evidence = model_of(cyclic(), 0.5), seen(rows, 2)
+    wanted = forecast(model, evidence, 2_048).chances[0]
+    monkeypatch.setattr(forecasting, "_WEIGHED_STATES", 0)
+    monkeypatch.setattr(completion, "EXACT_STATES", 0)
+    found = forecast(model, evidence.select(np.zeros(300, int))).chances
+    assert found.mean(axis=0) == pytest.approx(wanted, abs=4 * 0.5 / np.sqrt(300 * 64))
+    independent = np.sqrt(wanted[-1] * (1 - wanted[-1]) / 64)
+    assert (found[:, -1].std(axis=0) < 0.7 * independent).all()
 
 
 def test_more_draws_than_one_net_holds_all_count():
@@ -84,7 +97,7 @@ def test_a_state_that_evidence_all_but_ruled_out_can_come_back():
 def test_a_user_whose_past_is_ruled_out_goes_on_from_their_last_row(
     monkeypatch, spread, most_exact
 ):
-    monkeypatch.setattr("sojourn.inference.ctbn.completion.EXACT_STATES", most_exact)
+    monkeypatch.setattr(completion, "EXACT_STATES", most_exact)
     model = model_of(single([[0, 1, 0], [0, 0, 1], [0, 0, 0]]), spread)
     rows = [(0, 0, 0, POINT), (1, 0, 2, POINT)]
     found = forecast(model, join_observations([seen(rows, 2), seen([*rows, (2, 0, 1, POINT)], 2)]))

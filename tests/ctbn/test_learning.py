@@ -12,7 +12,7 @@ from scipy.linalg import expm
 
 import sojourn
 from sojourn.core.sections import ModelOptions
-from sojourn.inference.ctbn import completion
+from sojourn.inference.ctbn import completion, forecasting
 from sojourn.inference.ctbn.learning import fit_network
 from sojourn.kernels.personal_rates import draw_rates
 from sojourn.models.ctbn.declared import Declared
@@ -55,6 +55,7 @@ def test_panel_data_give_the_published_rates_and_their_forecast():
 
 def test_a_gibbs_e_step_finds_the_same_rates(monkeypatch):
     monkeypatch.setattr(completion, "EXACT_STATES", 0)
+    monkeypatch.setattr(forecasting, "_WEIGHED_STATES", 0)
     run = sojourn.run(example_job("cav"))
     [generator] = run.model.network.variables[0].rates
     assert {move: generator[move] for move in CAV} == pytest.approx(CAV, abs=0.03)

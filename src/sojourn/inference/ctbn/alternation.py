@@ -9,12 +9,14 @@ from sojourn.core.arrays import Bools, Floats, Ints, Keys
 from sojourn.core.observations import Observations
 from sojourn.inference.ctbn.completion import complete, is_small, is_whole, last_states
 from sojourn.kernels.personal_rates import draw_rates
-from sojourn.models.ctbn.exact import final_beliefs, joint_number, joint_states, propagate
+from sojourn.models.ctbn.exact import final_beliefs, joint_number, propagate
 from sojourn.models.ctbn.model import NetworkModel
-from sojourn.models.ctbn.network import Network, events_held
+from sojourn.models.ctbn.network import Network
 from sojourn.models.ctbn.simulation import simulate, states_at
+from sojourn.models.ctbn.targets import Targets
 
 _CHAINS, _WARM_UP = 4, 3
+_MOST_FUTURES, _FUTURE_STEPS = 8, 1_000
 
 
 class Outlooks(NamedTuple):
@@ -32,16 +34,15 @@ def alternate(
     model: NetworkModel,
     seen: Observations,
     key: Keys,
-    times: Floats,
-    events: list[Bools],
+    targets: Targets,
     draws: int,
     seed: int,
 ) -> Outlooks:
     """With shared rates on a small network, one sweep is exact."""
-    network, users, count = model.network, len(key), len(events)
+    network, users, count = model.network, len(key), len(model.network.variables)
     hidden, exact = not is_whole(seen, count).all(), is_small(network) and not model.varies
     chains, sweeps = (1, 1) if exact else (_CHAINS, max(2, -(-draws // _CHAINS)))
-    sums, squares = np.zeros((2, chains, users, len(times), len(events[0])))
+    sums, squares = np.zeros((2, chains, users, *targets.shape))
     impossible, last_seen = np.zeros(users, np.bool_), last_states(seen, count)
     for chain in range(chains):
         first = (seed * _CHAINS + chain) * 1_000_003 % 2**62
@@ -52,10 +53,9 @@ def alternate(
             if hidden:
                 now = np.where(ruled_out[:, None], last_seen, last_states(paths, count))
             if is_small(network):
-                chances = _solved(network, seen if hidden else None, now, rates, times, events)
+                chances = _solved(network, seen if hidden else None, now, rates, targets)
             else:
-                future = simulate(network, times[-1], ~key, first + number, start=now, rates=rates)
-                chances = events_held(events, states_at(future, times, count))
+                chances = _simulated(network, now, rates, key, first + number, targets)
             sums[chain] += chances
             squares[chain] += chances**2
             impossible |= ruled_out
@@ -95,13 +95,22 @@ def _solved(
     evidence: Observations | None,
     now: Ints,
     rates: Floats | None,
-    times: Floats,
-    events: list[Bools],
+    targets: Targets,
 ) -> Floats:
     """The chances given the rates. Possible evidence says more than the drawn states `now` do."""
-    states = joint_states(network)
-    beliefs = np.eye(len(states))[joint_number(network, now)]
+    beliefs = np.eye(network.joint_size)[joint_number(network, now)]
     if evidence:
         filtered = final_beliefs(network, evidence, rates=rates)
         beliefs = np.where(filtered.any(axis=1, keepdims=True), filtered, beliefs)
-    return propagate(network, beliefs, times, rates=rates) @ events_held(events, states)
+    return propagate(network, beliefs, targets.times, rates=rates) @ targets.holds(network)
+
+
+def _simulated(
+    network: Network, now: Ints, rates: Floats | None, key: Keys, seed: int, targets: Targets
+) -> Floats:
+    """The chances given the rates, from a few futures, which cost far less than a draw."""
+    horizon = float(targets.times[-1])
+    futures = int(np.clip(_FUTURE_STEPS / (1 + network.pace * horizon), 1, _MOST_FUTURES))
+    paths = simulate(network, horizon, ~key, seed, start=now, rates=rates, draws=futures)
+    states = states_at(paths, targets.times, now.shape[1])
+    return targets.share(states.reshape(len(key), futures, *states.shape[1:]))

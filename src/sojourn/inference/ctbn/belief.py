@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from sojourn.core.arrays import Array, Bools, Floats
+from sojourn.core.arrays import Array, Floats
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
 from sojourn.core.graph import Graph, mark_states
@@ -14,6 +14,7 @@ from sojourn.core.statistics import Statistics
 from sojourn.inference.ctbn.alternation import Outlooks
 from sojourn.inference.ctbn.forecasting import forecast_network
 from sojourn.models.ctbn.model import NetworkModel
+from sojourn.models.ctbn.targets import Targets
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,8 @@ class NetworkScorer:
     job: Job
     names: list[str]
     """The column of each event. The first variable's states come first."""
-    events: list[Bools]
+    targets: Targets
+    """Now, and at each of the job's horizons."""
 
     @classmethod
     def of(cls, model: NetworkModel, job: Job) -> Self:
@@ -50,7 +52,7 @@ class NetworkScorer:
             )
             for it in variables
         ]
-        return cls(model, job, list(names), events)
+        return cls(model, job, list(names), Targets.of(np.append(0.0, job.horizons), events))
 
     @property
     def graph(self) -> Graph:
@@ -71,12 +73,11 @@ class NetworkBelief:
 
     @cached_property
     def outlooks(self) -> Outlooks:
-        """Now, and at each of the job's horizons."""
         scorer, job = self.scorer, self.scorer.job
         assert self.users.observations
-        users, times = (self.users.observations, self.users.key), np.append(0.0, job.horizons)
+        users = self.users.observations, self.users.key
         return forecast_network(
-            scorer.model, *users, times, scorer.events, job.forecast.draws, job.model.seed
+            scorer.model, *users, scorer.targets, job.forecast.draws, job.model.seed
         )
 
     def distribution(self, horizons: Floats, *, seed: int = 0, tolerance: float = 0) -> Floats:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sojourn.core.arrays import Bools, Floats, Keys
+from sojourn.core.arrays import Keys
 from sojourn.core.errors import DataError
 from sojourn.core.observations import Observations
 from sojourn.inference.ctbn.alternation import Outlooks, alternate
@@ -11,7 +11,10 @@ from sojourn.inference.ctbn.weighing import weigh_draws
 from sojourn.kernels.lanes import WIDE
 from sojourn.models.ctbn.model import NetworkModel
 from sojourn.models.ctbn.query import MAX_STIFFNESS
+from sojourn.models.ctbn.targets import Targets
 
+_WEIGHED_STATES = 512
+"""Above this many joint states, weighing takes several times as long as chains."""
 _HOPELESS = 0.3
 _ATTEMPTS = (1, 0.8), (8, _HOPELESS)
 """A multiple of `draws` to weigh, and how even the weights must be. Chains take who is left."""
@@ -23,35 +26,31 @@ def forecast_network(
     model: NetworkModel,
     seen: Observations,
     key: Keys,
-    times: Floats,
-    events: list[Bools],
+    targets: Targets,
     draws: int,
     seed: int,
 ) -> Outlooks:
-    """The chance of each event at each time from now, ascending.
-
-    `events[v]` is (events, v's states). An event holds when every variable is in a marked state.
-    """
     network, users = model.network, len(key)
     small, whole = is_small(network), is_whole(seen, len(network.variables))
-    span = seen.end.max(initial=0) + times[-1]
+    span = seen.end.max(initial=0) + targets.times[-1]
     if network.pace * span > (MAX_STIFFNESS if small and whole.all() else _MOST_STEPS):
         raise DataError(
             f"The model's rates of {network.fastest} are too fast for a time of {span:g}. "
             "Merge states that last only moments, shorten the horizon, or fit the model again."
         )
-    chances = np.empty((users, len(times), len(events[0])))
+    chances = np.empty((users, *targets.shape))
     out = Outlooks(chances, np.zeros(users), np.ones(users), np.zeros(users, np.bool_))
-    done, trying = np.zeros(users, np.bool_), np.arange(users * (small and model.varies))
+    weighable = model.varies and network.joint_size <= _WEIGHED_STATES
+    done, trying = np.zeros(users, np.bool_), np.arange(users if weighable else 0)
     for multiple, least in _ATTEMPTS:
         if len(trying):
             some, count = (seen.select(trying), key[trying]), multiple * max(draws, WIDE)
-            found = weigh_draws(model, *some, times, events, count, seed)
+            found = weigh_draws(model, *some, targets, count, seed)
             out.chances[trying], out.error[trying] = found.chances, found.error
             done[trying] = found.evenness >= least
             trying = trying[~done[trying] & (found.evenness >= _HOPELESS)]
     for left in filter(np.any, (~done & whole, ~done & ~whole)):
-        rest = alternate(model, seen.select(left), key[left], times, events, draws, seed)
+        rest = alternate(model, seen.select(left), key[left], targets, draws, seed)
         for column, own in zip(out, rest, strict=True):
             column[left] = own
     chances.clip(0, 1, out=chances)

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.core.arrays import Bools, Floats, Keys
+from sojourn.core.arrays import Floats, Keys
 from sojourn.core.observations import Observations
 from sojourn.inference.ctbn.completion import is_whole, last_states
 from sojourn.kernels.joint_lanes import Draws, Vectors, Weighed, weigh_users
 from sojourn.kernels.lanes import WIDE, empty_lanes
 from sojourn.kernels.strata import draw_factors
-from sojourn.models.ctbn.exact import joint_number, joint_states, lay_out_space, smooth
+from sojourn.models.ctbn.exact import joint_number, lay_out_space, smooth
 from sojourn.models.ctbn.model import NetworkModel
-from sojourn.models.ctbn.network import events_held
+from sojourn.models.ctbn.targets import Targets
 from sojourn.models.prediction.strata import digital_net, strata_table
 
 _LARGEST_NET, _BATCH_BYTES, _SEED_STEP = 2048, 2**21, 2**32
@@ -36,16 +36,15 @@ def weigh_draws(
     model: NetworkModel,
     seen: Observations,
     key: Keys,
-    times: Floats,
-    events: list[Bools],
+    targets: Targets,
     draws: int,
     seed: int,
 ) -> Averaged:
-    """As `forecast_network` takes them. `draws` is at least `WIDE`, and is rounded up."""
+    """`draws` is at least `WIDE`, and is rounded up."""
     network = model.network
-    tallies, hidden = network.tally(seen, each=True), ~is_whole(seen, len(events))
-    known = np.where(hidden, -1, joint_number(network, last_states(seen, len(events))))
-    holds = np.ascontiguousarray(events_held(events, joint_states(network)).T, np.bool_)
+    tallies, hidden = network.tally(seen, each=True), ~is_whole(seen, len(network.variables))
+    known = np.where(hidden, -1, joint_number(network, last_states(seen, len(network.variables))))
+    times, holds = targets.times, np.ascontiguousarray(targets.holds(network).T, np.bool_)
     if hidden.any():
         tallies[hidden] = smooth(network, seen.select(hidden), each=True).statistics
     mean, spread = model.personal(tallies)
@@ -65,7 +64,7 @@ def weigh_draws(
     (space, step), joint = lay_out_space(network), network.joint_size
     rows = len(edge), *[joint] * 4
     vectors = Vectors(*(empty_lanes(it, dtype=np.float32) for it in rows))
-    each = 4 * len(cells) * size + 8 * nets * blocks * len(times) * (joint + len(holds))
+    each = 4 * len(cells) * size + 8 * (nets + blocks) * len(times) * (joint + len(holds))
     batch = min(max(1, _BATCH_BYTES // each), len(key))
     strata = empty_lanes(len(cells), blocks, dtype=np.float32)
     room = empty_lanes(batch, len(cells), blocks, dtype=np.float32)
@@ -90,19 +89,24 @@ def weigh_draws(
         )
         return out._replace(log_scale=out.log_scale + top)
 
-    parts = [
-        _average([weigh(slice(first, first + batch), it) for it in range(nets)], holds)
-        for first in range(0, len(key), batch)
-    ]
+    def average(users: slice) -> Averaged:
+        _, squares, belief, variance = _pooled([_pooled([weigh(users, it)]) for it in range(nets)])
+        error = np.sqrt(variance.max(axis=(1, 2, 3)))
+        return Averaged(belief[:, 0] @ holds.T, error, 1 / (squares[:, 0] * nets * size))
+
+    parts = [average(slice(first, first + batch)) for first in range(0, len(key), batch)]
     return Averaged(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _average(nets: list[Weighed], holds: Bools) -> Averaged:
-    log_scale, squares, belief, variance = map(np.hstack, zip(*nets, strict=True))
-    share = np.exp(log_scale - log_scale.max(axis=1, keepdims=True))
-    share /= share.sum(axis=1, keepdims=True)
-    return Averaged(
-        np.einsum("ub,ubtj->utj", share, belief) @ holds.T.astype(float),
-        np.sqrt(np.einsum("ub,ubte->ute", share**2, variance).max(axis=(1, 2))),
-        1 / ((share**2 * squares).sum(axis=1) * share.shape[1] * WIDE),
+def _pooled(parts: list[Weighed]) -> Weighed:
+    """All their blocks as one."""
+    log_scale, squares, belief, variance = map(np.hstack, zip(*parts, strict=True))
+    top = log_scale.max(axis=1, keepdims=True)
+    total = np.exp(log_scale - top).sum(axis=1, keepdims=True)
+    share = np.exp(log_scale - top) / total
+    return Weighed(
+        top + np.log(total),
+        (share**2 * squares).sum(axis=1, keepdims=True),
+        np.einsum("ub,ubtj->utj", share, belief)[:, None],
+        np.einsum("ub,ubte->ute", share**2, variance)[:, None],
     )

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from sojourn.core.arrays import Bools, Floats, Ints
+from sojourn.core.arrays import Floats, Ints
 from sojourn.core.errors import ConfigError
 from sojourn.core.limits import MAX_CELLS
 from sojourn.core.observations import Observations
@@ -116,8 +116,3 @@ class Network:
         out = np.zeros((len(paths.end) if each else 1, len(self.rates)))
         tally_paths(self.structure, paths, out)
         return out
-
-
-def events_held(events: list[Bools], states: Ints) -> Floats:
-    """From (..., variables) states to (..., events) ones and zeros."""
-    return np.all([marks.T[states[..., at]] for at, marks in enumerate(events)], axis=0) * 1.0

@@ -22,15 +22,21 @@ def simulate(
     *,
     start: Ints | None = None,
     rates: Floats | None = None,
+    draws: int = 1,
 ) -> Observations:
-    """`start`, (users, variables), and `rates`, (users, cells), stand in for the network's own."""
-    users, structure = len(key), network.structure
+    """`draws` paths for each user in turn.
+
+    `start`, (users, variables), and `rates`, (users, cells), stand in for the network's own.
+    """
+    users, structure = len(key) * draws, network.structure
     _check_rows(users * len(structure.size))
-    stream = streams(key, seed).ravel()
+    stream = streams(key, seed, draws).ravel()
     if start is None:
         start = draw_starts(network.initial, stream)
-    start, own = np.ascontiguousarray(start, np.int64), rates_by_user(network, rates, users)
-    end = np.broadcast_to(np.asarray(horizon, np.float64), users).copy()
+    else:
+        start = np.repeat(start, draws, axis=0).astype(np.int64, order="C")
+    own = rates_by_user(network, rates, len(key))
+    end = np.broadcast_to(np.asarray(horizon, np.float64), len(key)).repeat(draws)
     offsets, done, room = np.zeros(users + 1, np.int64), 0, 1 << 16
     columns = [np.empty(0, kind) for kind in (np.float64, np.int32, np.int32, np.int32)]
     while True:
