@@ -43,14 +43,17 @@ def draw_starts(initial: Floats, streams: Keys) -> Ints:
 def run_users(
     structure: Structure, rates: Floats, start: Ints, streams: Keys, out: Observations, first: int
 ) -> int:
-    """Write whole paths into `out` from the user `first` on. Returns the first that did not fit."""
+    """Write whole paths into `out` from the user `first` on. Returns the first that did not fit.
+
+    Equal runs of users share each row of `rates`.
+    """
     count, size = len(structure.size), structure.size
     states, cell = np.empty(count, np.int64), np.empty(count, np.int64)
     leaving, stream = np.empty(count), np.empty(1, np.uint64)
     # At [u, v], what a step in u's state adds to the first cell of v's row.
     shift = np.ascontiguousarray(structure.stride.T) * size**2 + np.diag(size)
     for user in range(first, len(start)):
-        own, row, now = rates[min(user, len(rates) - 1)], out.offsets[user], 0.0
+        own, row, now = rates[user * len(rates) // len(start)], out.offsets[user], 0.0
         if row + count > len(out.time):
             return user
         stream[0] = streams[user]

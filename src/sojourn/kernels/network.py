@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.core.arrays import Floats, Ints, Keys
+from sojourn.core.arrays import Bools, Floats, Ints, Keys
 from sojourn.core.observations import JUMP, POINT, Observations
 from sojourn.kernels.hashing import mix
 from sojourn.kernels.jit import inline_kernel, kernel
@@ -71,6 +71,28 @@ def tally_paths(structure: Structure, paths: Observations, out: Floats) -> None:
         for variable in range(count):
             if cell[variable] >= 0:
                 own[cell[variable] + states[variable]] += paths.end[user] - since[variable]
+
+
+@kernel
+def share_held(marks: Bools, states: Ints) -> Floats:
+    """(users, times, events): the share of a user's draws in which every state is marked.
+
+    `marks` is (variables, states, events), and `states` is (users, draws, times, variables).
+    """
+    users, draws, times, variables = states.shape
+    events = marks.shape[2]
+    out, held = np.zeros((users, times, events)), np.empty(events, np.bool_)
+    for user in range(users):
+        for draw in range(draws):
+            for time in range(times):
+                held.fill(True)
+                for variable in range(variables):
+                    marked = marks[variable, states[user, draw, time, variable]]
+                    for event in range(events):
+                        held[event] &= marked[event]
+                for event in range(events):
+                    out[user, time, event] += held[event] / draws
+    return out
 
 
 @kernel
