@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import sojourn
+from sojourn.core.threads import available_cores
 from sojourn.storage import files, locking
 from sojourn.storage.inputs.listing import list_files
 from sojourn.storage.tables import read_table, write_table
-from sojourn.transforms.engine import available_cores
 
 
 @pytest.fixture(params=["disk", "s3"])

@@ -81,7 +81,7 @@ def test_bad_rows_are_rejected_under_their_spreadsheet_numbers(tmp_path):
         ({"id": [1], "time": [1]}, "no such column"),
         ({"user": [[1]], "time": [2024]}, "single values"),
         (lines({"id": 1, "time": 1}), "no such column"),
-        ('[{"user": 1, "time": 2024}]', "one whole object on each line"),
+        ('[{"user": 1, "time": 2024}, {"user": 2}]', "one whole object on each line"),
         ('user,time,x\na,2024,"open\nb,2024,\nc,2024,"x"\n', "quote opens in the line 'a,2024"),
         ('user,time,x\na,2024,"open\nb,2024,\n', "quote opens"),
         ("user,time\na,12\nb,1995\nc,45352\n", 'Set time_format to "number"'),

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from storage.test_input_files import lines, plan, read, save
 
 from sojourn.core.errors import SojournError
-from sojourn.storage.inputs import columnar, json_lines, read_split, rows, text
+from sojourn.storage.inputs import columnar, read_split, rows, text
 
 
 @pytest.mark.parametrize("kind", ["parquet", "arrow"])
@@ -38,7 +38,6 @@ def shrink(patch, split, block):
     sizes = {"SPLIT_BYTES": split, "BLOCK_BYTES": block, "WINDOW_BYTES": 128, "HEAD_BYTES": 40}
     for name, size in sizes.items():
         patch.setattr(text, name, size)
-    patch.setattr(json_lines, "FEW_LINES", 2)
 
 
 @given(

@@ -14,7 +14,6 @@ from pyarrow import csv
 
 import sojourn
 from sojourn.core.time import Clock
-from sojourn.kernels.grouping import identify
 from sojourn.storage.catalog import read_catalogs
 from sojourn.storage.history import read_histories
 from sojourn.transforms import spill
@@ -143,10 +142,13 @@ def test_the_history_holds_every_event_in_order_whatever_as_of_is(tmp_path):
     assert sorted(stored, key=lambda event: event[0]) == sorted(log)
 
 
-def test_ids_whose_hashes_collide_stay_apart():
-    text = pa.array(["ab", "cd", "ab", "abc"])
-    user, _, _ = identify(np.full(4, 2**63 + 5, np.uint64), *spill.text_buffers(text), 8)
-    assert user.tolist() == [0, 1, 0, 2]
+def test_ids_whose_hashes_collide_stay_apart(monkeypatch):
+    monkeypatch.setattr(
+        spill, "encode_ids", lambda ends, _: np.full(len(ends) - 1, 2**63 + 5, "u8")
+    )
+    ids = ["ab", "cd", "ab", "abc", "a long one, 1", "a long one, 2"]
+    run = sojourn.summarize(make_job(), log_table([(it, "2024-01-31") for it in ids]))
+    assert sorted(run.table("statistics")["user_id"].to_pylist()) == sorted(set(ids))
 
 
 def test_features_are_as_last_known_before_as_of():

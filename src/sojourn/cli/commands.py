@@ -12,6 +12,7 @@ from sojourn import api
 from sojourn.cli import ctbn
 from sojourn.cli.display import print_check, print_table, show, showing_progress
 from sojourn.cli.output import table_writer
+from sojourn.cli.startup import prepare
 from sojourn.core.errors import ConfigError
 from sojourn.core.version import VERSION
 
@@ -114,7 +115,7 @@ def check(
 @app.command()
 def run(job: JobFile, as_of: AsOf = None, model: SavedModel = None) -> None:
     """Summarize, fit, forecast and publish."""
-    show(lambda: api.run(job, as_of=as_of, model=model))
+    show(lambda: api.run(prepare(job), as_of=as_of, model=model))
 
 
 @app.command()
@@ -126,19 +127,19 @@ def summarize(
     ] = False,
 ) -> None:
     """Turn the log into each user's history and statistics."""
-    show(lambda: api.summarize(job, as_of=as_of, fresh=fresh))
+    show(lambda: api.summarize(prepare(job), as_of=as_of, fresh=fresh))
 
 
 @app.command()
 def fit(job: JobFile, as_of: AsOf = None, model: SavedModel = None) -> None:
     """Fit the model to a summarized job."""
-    show(lambda: api.fit(job, as_of=as_of, model=model))
+    show(lambda: api.fit(prepare(job), as_of=as_of, model=model))
 
 
 @app.command()
 def forecast(job: JobFile, as_of: AsOf = None) -> None:
     """Write the tables and the report of a fitted job."""
-    show(lambda: api.forecast(job, as_of=as_of))
+    show(lambda: api.forecast(prepare(job), as_of=as_of))
 
 
 @app.command()

@@ -1,13 +1,22 @@
-"""Settings for a process that does nothing but run the command. They save a third of its start."""
+"""Settings for a process that does nothing but run the command. They save a third of its time."""
 
+from __future__ import annotations
+
+import ctypes
 import gc
 import io
 import os
 import sys
 import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-# Beam loads these if it can, for sources and types that we do not use.
-_UNUSED = ("pandas", "pymongo", "bson")
+if TYPE_CHECKING:
+    from sojourn.core.config import Job
+
+# Beam loads these if it can, for sources, types and runners that we do not use.
+_UNUSED = {"pandas", "pymongo", "bson", "boto3", "dill", "apache_beam.io.gcp"}
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 class _SkipUnused:
@@ -28,3 +37,17 @@ def tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Our own threads fill the cores.
     gc.set_threshold(500_000)  # Imports make a million objects that are never garbage.
     sys.meta_path.insert(0, _SkipUnused())
+    # Each bucket needs arrays like those of the last, which glibc would hand back in between.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_TRIM_THRESHOLD, 256 << 20)
+
+
+def prepare(path: Path) -> Job:
+    """Load a job. If it names a runner of its own, that may need any part of Beam."""
+    from sojourn.core.job_file import load_job
+
+    job = load_job(path)
+    if job.engine.beam:
+        _UNUSED.clear()
+    return job

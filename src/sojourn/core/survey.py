@@ -25,6 +25,8 @@ class Survey:
 
     @classmethod
     def merge(cls, surveys: Sequence[Self], calendar: bool) -> Self:
+        if len(surveys) == 1:
+            return cls(surveys[0].days, dict(sorted(surveys[0].labels.items())))
         labels: dict[str, float] = {}
         for survey in surveys:
             for label, seen in survey.labels.items():

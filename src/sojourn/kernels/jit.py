@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,13 +32,24 @@ def inline_kernel(function: Function) -> Function:
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    folder = _cache_folder(function.__module__)
-    # Numba reads this setting while it decorates, so other libraries never see our folder.
-    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
-    try:
-        return numba.njit(nogil=True, error_model="numpy", cache=bool(folder), **options)(function)
-    finally:
-        numba.config.CACHE_DIR = theirs
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    if folder := _cache_folder(function.__module__):
+        # Numba reads this setting only now, so other libraries never see our folder.
+        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
+        try:
+            compiled._cache = _Cache(function)
+        finally:
+            numba.config.CACHE_DIR = theirs
+    return compiled
+
+
+class _Cache(FunctionCache):
+    """Numba's own first loads all that it could compile with, which takes a tenth of a second."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 @cache

@@ -12,12 +12,12 @@ from sojourn.core.arrays import Floats, Ints
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
 from sojourn.core.sections import AMOUNT, END, TO
+from sojourn.core.threads import map_threads
 from sojourn.core.time import When
 from sojourn.pipelines.summarize import summarize
 from sojourn.storage.runs import Run, read_latest
 from sojourn.storage.tables import scan_table, time_column
 from sojourn.transforms.derive import Derived
-from sojourn.transforms.engine import map_threads
 from sojourn.transforms.replay import Replay
 
 _EXAMPLES = 3

@@ -12,8 +12,8 @@ from sojourn.report.page import render_report
 from sojourn.storage import files
 from sojourn.storage.model_file import write_model
 from sojourn.storage.runs import Run, new_folder, write_manifest
-from sojourn.transforms import Forecast
 from sojourn.transforms.engine import run_pipeline
+from sojourn.transforms.forecast import Forecast
 
 
 def forecast(run: Run) -> Run:

@@ -128,11 +128,12 @@ def _run_beam(
     progress.begin("Reading", sum(split.size for split in splits))
     # Imported late, so that a mistake in the job is reported before Beam has loaded.
     from sojourn.transforms.engine import run_pipeline
-    from sojourn.transforms.summarize import NOTHING_NEW, Summarize
+    from sojourn.transforms.spill import Splits
+    from sojourn.transforms.summarize import Summarize
 
     when = None if as_of is None else Clock.of(job).text(as_of)
     stage = partial(Summarize, job, folder, as_of=when, catalogs=catalogs)
-    run_pipeline(splits or [NOTHING_NEW], lambda shards: stage(shards=shards), job.engine)
+    run_pipeline([Splits(splits)], lambda shards: stage(shards=shards), job.engine)
     return read_summary(folder)
 
 

@@ -11,7 +11,7 @@ _UNFINISHED_DAYS = 7
 _FOLDER = re.compile(r"\d{8}T\d{6}(\.\d{6})?Z-[0-9a-f]{8}")
 _PROGRESS = re.compile(r"[0-9a-f]{16}\.json")
 _OURS = re.compile(
-    r"spill/.*\.arrow|(.+/)?(part-\d{5}\.parquet|bucket-\d{5}\.arrow)"
+    r"spill/.*\.(arrow|records)|(.+/)?(part-\d{5}\.parquet|bucket-\d{5}\.arrow)"
     r"|(model|manifest|summary|catalogs/[\w.]+)\.json|report\.html"
 )
 

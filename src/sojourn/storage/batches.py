@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from sojourn.core.arrays import Array, Floats, Ints
+from sojourn.core.arrays import Array, Floats
 from sojourn.core.time import Clock
 from sojourn.storage import files
 
@@ -32,11 +32,6 @@ def read_batch(location: str, index: int = 0) -> pa.RecordBatch:
     with files.open_file(location) as file:
         options = pa.ipc.IpcReadOptions(use_threads=False)
         return pa.ipc.open_file(file, options=options).get_batch(index)
-
-
-def narrow(values: Ints) -> Ints:
-    """Whole numbers from zero up, in the smallest type that holds them."""
-    return values.astype(np.min_scalar_type(values.max(initial=0)), copy=False)
 
 
 def pack_time(time: Floats, clock: Clock) -> Array:

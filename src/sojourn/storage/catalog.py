@@ -73,7 +73,11 @@ class Catalog(_Record):
     def labels(self) -> dict[str, float]:
         return self.survey.labels
 
-    @property
+    @cached_property
+    def source_codes(self) -> dict[str, int]:
+        return {source.path: code for code, source in enumerate(self.sources)}
+
+    @cached_property
     def kinds(self) -> dict[str, str]:
         """Each feature's Arrow type: text, if it is in any file."""
         texts = {name for source in self.sources for name in source.text_features}

@@ -51,6 +51,11 @@ def _remote(scheme: str, bucket: str, options: str) -> fs.FileSystem:
         raise ConfigError(f"Cannot use {scheme}://{bucket}: {error}. Correct the URI.") from None
 
 
+def readers(location: str) -> int:
+    """How many threads should look at small files there. An object store is mostly waiting."""
+    return 1 if resolve(location)[0] is _LOCAL else 16
+
+
 def is_transient(error: BaseException) -> bool:
     """Whether the disk, network or store failed. Then no path or file is to blame."""
     if isinstance(error, OSError) and error.errno:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from sojourn.core.arrays import Floats, Ints, Keys
 from sojourn.core.time import Clock
 from sojourn.storage import files
-from sojourn.storage.batches import narrow, pack_time, read_batch, unpack_time, write_batches
+from sojourn.storage.batches import pack_time, read_batch, unpack_time, write_batches
 
 FEATURE = "feature:"
 
@@ -36,8 +36,8 @@ class Histories:
 def write_histories(folder: str, bucket: int, histories: Histories, clock: Clock) -> None:
     events = {"time": pack_time(histories.time, clock)}
     for name, codes in (("value", histories.value), ("source", histories.source)):
-        if codes.any():
-            events[name] = narrow(codes)
+        if most := codes.max(initial=0):
+            events[name] = codes.astype(np.min_scalar_type(most), copy=False)
     events |= {FEATURE + name: values for name, values in histories.features.items()}
     columns = {
         name: pa.LargeListArray.from_arrays(histories.offsets, values)

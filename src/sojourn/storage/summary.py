@@ -104,13 +104,17 @@ def read_summary(folder: str) -> Summary:
     return summary.model_copy(update={"folder": folder})
 
 
-def write_users(folder: str, bucket: int, partitions: Iterable[Users], states: int) -> int:
+def write_users(
+    folder: str, bucket: int, partitions: Iterable[Users], states: int, most: int
+) -> int:
+    """No count is above `most`."""
+    batches = (_to_batch(it, np.min_scalar_type(most)) for it in partitions)
     # With many states most counts are zero, and compressing them is quicker than writing them.
     compression = "lz4" if states > 3 else None
-    return write_batches(_location(folder, bucket), map(_to_batch, partitions), compression)
+    return write_batches(_location(folder, bucket), batches, compression)
 
 
-def _to_batch(users: Users) -> pa.RecordBatch:
+def _to_batch(users: Users, count: np.dtype) -> pa.RecordBatch:
     statistics = users.statistics
     return pa.record_batch(
         {
@@ -118,7 +122,7 @@ def _to_batch(users: Users) -> pa.RecordBatch:
             "start": users.start,
             "since": users.since,
             "end": users.end,
-            "counts": _per_user(statistics.counts),
+            "counts": _per_user(statistics.counts.astype(count)),
             "exposure": _per_user(statistics.exposure),
             "state": statistics.state,
             "key": statistics.key,
@@ -139,7 +143,7 @@ def _read_users(folder: str, bucket: int, index: int) -> Users:
     batch = read_batch(_location(folder, bucket), index)
     exposure = batch["exposure"].values.to_numpy().reshape(len(batch), -1)
     statistics = Statistics(
-        batch["counts"].values.to_numpy().reshape(*exposure.shape, -1),
+        batch["counts"].values.cast(pa.int32()).to_numpy().reshape(*exposure.shape, -1),
         exposure,
         batch["state"].to_numpy(),
         batch["key"].to_numpy(),

@@ -5,16 +5,11 @@ data, because that is what every runner supports.
 """
 
 import logging
-import math
 import operator
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+import uuid
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -23,13 +18,14 @@ from apache_beam.runners.worker.statesampler import StateSampler
 
 from sojourn.core.errors import ConfigError, SojournError
 from sojourn.core.sections import Engine
+from sojourn.core.threads import map_threads
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Pairs = Iterable[tuple[int, Any]]
 Step = Callable[[list[Any]], Pairs]
 
 _SHARDS = 16
+_waiting: dict[str, Sequence[Any]] = {}
+"""The elements of local pipelines. In a closure, Beam would pickle and compress them thrice."""
 _EXPECTED = (SojournError, OSError)
 
 
@@ -68,52 +64,29 @@ def _run_here(elements: Sequence[Any], transform: beam.PTransform) -> None:
     # No option sets that, so the default is replaced, if it is still the one that we know.
     if known := sampler.__defaults__ == (200,):
         sampler.__defaults__ = (5,)
+    _waiting[key := uuid.uuid4().hex] = elements
     try:
         options = PipelineOptions([], pipeline_type_check=False)
         with beam.Pipeline(FnApiRunner(), options) as pipeline:
-            _ = pipeline | beam.Impulse() | beam.FlatMap(lambda _: elements) | transform
+            _ = pipeline | beam.Impulse() | beam.FlatMap(_fetch, key) | transform
     except Exception as error:
         # Beam raises a reworded copy of what a step raised.
         if isinstance(error.__context__, _EXPECTED):
             raise error.__context__ from None
         raise
     finally:
+        del _waiting[key]
         if known:
             sampler.__defaults__ = (200,)
         log.removeFilter(_is_a_fault)
 
 
+def _fetch(_: bytes, key: Any) -> Any:
+    return _waiting[key]
+
+
 def _is_a_fault(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], _EXPECTED))
-
-
-def map_threads(
-    work: Callable[[Item], Result], items: Iterable[Item], threads: int | None
-) -> Iterator[Result]:
-    """Results in order, with few held at once. After a failure, no further item is started."""
-    threads = threads or available_cores()
-    pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(threads)
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > 4 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """A container sees all of its host's cores, and a thread for each would fill its memory."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    for names in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
-        with suppress(OSError, ValueError):  # No limit is "max" in the first, and -1 in the second.
-            quota, period = map(int, " ".join((cgroup / it).read_text() for it in names).split())
-            if quota > 0:
-                return min(cores or 1, math.ceil(quota / period))
-    return cores or 1
 
 
 class Rounds(beam.PTransform):

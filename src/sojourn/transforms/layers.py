@@ -40,7 +40,7 @@ def load_layers(
 ) -> list[Histories]:
     """In the catalog's codes and types, and without the files that a layer lists as ""."""
     labels = {label: code for code, label in enumerate(catalog.labels)}
-    sources = {source.path: code for code, source in enumerate(catalog.sources)}
+    sources = catalog.source_codes
     loaded = []
     for layer in layers:
         histories = read_histories(layer_folder(folder, layer), bucket, clock)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from sojourn.core.rules import Join, Rules
 from sojourn.core.time import Clock
 from sojourn.core.window import Window
 from sojourn.kernels.paths import Axis
-from sojourn.models.ctbn.declared import Declared
 from sojourn.storage.catalog import Catalog
+
+if TYPE_CHECKING:
+    from sojourn.models.ctbn.declared import Declared
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +67,10 @@ class Recipe:
         return cls(job, window, rules, grid, axis, tuple(others), outcome, tuple(labels))
 
     @property
-    def declared(self) -> list[Declared]:
+    def declared(self) -> list["Declared"]:
         """A network's variables."""
+        from sojourn.models.ctbn.declared import Declared
+
         recipes = [self, *self.others]
         place = {it.job.states.name: index for index, it in enumerate(recipes)}
         return [

@@ -17,7 +17,6 @@ from sojourn.storage.catalog import Catalog, survey_log
 from sojourn.storage.summary import Rows, Summary, Users, write_summary, write_users
 from sojourn.storage.tables import write_table
 from sojourn.transforms.derive import Derived
-from sojourn.transforms.network_tables import conditional_statistics
 from sojourn.transforms.recipe import Recipe
 from sojourn.transforms.refusals import refuse_empty, refuse_move
 from sojourn.transforms.rejects import strays, write_rejects
@@ -56,12 +55,13 @@ class Reduction:
     @classmethod
     def plan(
         cls,
-        spills: Sequence[Spill],
+        shards: Sequence[Sequence[Spill]],
         job: Job,
         folder: str,
         before: Mapping[str, Catalog],
         as_of: When | None,
     ) -> Self:
+        spills = [spill for shard in shards for spill in shard]
         tables, buckets = {}, before["input"].buckets
         for name, (table, _) in job.tables.items():
             tables[name] = Update.of(
@@ -90,11 +90,14 @@ class Reduction:
                 by_state[:] += np.bincount(users.statistics.state, minlength=states)
                 yield users
 
-        partitions = write_users(self.folder, bucket, tallied(), states)
+        most = len(window.periods) or int(np.diff(derived.paths.offsets).max(initial=0))
+        partitions = write_users(self.folder, bucket, tallied(), states, most)
         watched = self.recipe.job.states.observed == "always"
         if watched and rules.permitted is not None and counts[~rules.permitted].any():
             refuse_move(derived.histories, derived.paths, self.recipe, self.tables["input"].catalog)
         if self.recipe.job.is_network:
+            from sojourn.transforms.network_tables import conditional_statistics
+
             tables = conditional_statistics(derived)
             write_table(files.join(self.folder, "tables"), "conditional_statistics", tables, bucket)
         progress.advance(1)

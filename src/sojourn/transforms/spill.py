@@ -1,10 +1,9 @@
-"""The first half of the shuffle: events go to Arrow files that hold one batch per bucket."""
+"""The first half of the shuffle: events are written as records, bucket by bucket."""
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -17,26 +16,40 @@ from sojourn.core.limits import MAX_LABELS
 from sojourn.core.sections import END, TO, Table
 from sojourn.core.survey import Survey
 from sojourn.core.time import DAY, Clock
-from sojourn.kernels.grouping import NUMERIC_IDS, encode_ids, order_by_bucket
+from sojourn.kernels.records import (
+    NUMERIC_IDS,
+    Form,
+    are_ticks,
+    encode_ids,
+    place_rows,
+    write_records,
+)
 from sojourn.kernels.survey import first_seen, tally_days
 from sojourn.storage import files
-from sojourn.storage.batches import narrow, pack_time, write_batches
 from sojourn.storage.catalog import Piece
-from sojourn.storage.history import FEATURE
-from sojourn.storage.inputs import Events, Split, read_split
+from sojourn.storage.inputs import Events, Split, buffers, read_split
+from sojourn.storage.spills import SpillFiles
 from sojourn.transforms.rejects import Reading, keep_rejects
 
-SPILL_ROWS = 900_000
+SPILL_ROWS = 750_000
 
 
 @dataclass(frozen=True, eq=False)
 class Spill:
-    """Its `value` and `source` columns index `labels` and `readings`."""
+    """The values and sources of its records index `labels` and `paths`."""
 
     table: str
-    location: str | None
+    files: SpillFiles | None
     readings: list[Reading]
     labels: list[str]
+    paths: list[str]
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Beam would pickle each item of a list alone, and with it the job that they share."""
+
+    items: Sequence[Split]
 
 
 def group_splits(splits: Iterable[Split]) -> Iterator[list[Split]]:
@@ -58,17 +71,18 @@ def group_splits(splits: Iterable[Split]) -> Iterator[list[Split]]:
 
 def spill_splits(splits: Sequence[Split], clock: Clock, folder: str, buckets: int) -> list[Spill]:
     """Splits of one table."""
-    spill = partial(_spill, splits[0].source, clock, folder, buckets)
+    spill = partial(_spill, splits[0].source, folder, buckets)
     spills = []
     chunks: list[Events] = []
     readings: list[Reading] = []
+    rows = 0
     for split in splits:
         for number, events in enumerate(read_split(split)):
             chunks.append(events)
             readings.append(_reading(events, split, number, clock, folder))
-            if sum(len(chunk.time) for chunk in chunks) >= SPILL_ROWS:
+            if (rows := rows + len(events.time)) >= SPILL_ROWS:
                 spills.append(spill(chunks, readings))
-                chunks, readings = [], []
+                chunks, readings, rows = [], [], 0
         progress.advance(split.size)
     return [*spills, spill(chunks, readings)]
 
@@ -80,8 +94,8 @@ def _reading(events: Events, split: Split, number: int, clock: Clock, folder: st
         time = np.append(time, events.features[END].to_numpy())
         label = label.cast(pa.string())
         label = pa.concat_arrays([label, pc.coalesce(target, label)]).dictionary_encode()
-    time.flags.writeable = False
-    first, last = time.min(initial=np.inf), time.max(initial=-np.inf)
+    time = _frozen(time)
+    first, last = float(time.min(initial=np.inf)), float(time.max(initial=-np.inf))
     days: Floats = np.empty((0, 3))
     labels = {"": float(first)} if len(time) else {}
     if label is not None:
@@ -110,49 +124,54 @@ def _reading(events: Events, split: Split, number: int, clock: Clock, folder: st
 
 
 def _spill(
-    table: Table,
-    clock: Clock,
-    folder: str,
-    buckets: int,
-    chunks: list[Events],
-    readings: list[Reading],
+    table: Table, folder: str, buckets: int, chunks: list[Events], readings: list[Reading]
 ) -> Spill:
     sizes = [len(chunk.time) for chunk in chunks]
     if not any(sizes):
-        return Spill(table.section, None, readings, [])
+        return Spill(table.section, None, readings, [], [])
     chunks = [chunk for chunk in chunks if len(chunk.time)]
     time = chunks[0].time if len(chunks) == 1 else np.concatenate([chunk.time for chunk in chunks])
-    code, text = _encode_users(unite([chunk.user for chunk in chunks]))
-    columns: dict[str, Array | pa.Array] = {"code": narrow(code), "time": pack_time(time, clock)}
-    if text is not None:
-        columns["text"] = text
-    if len(sizes) > 1:
-        columns["source"] = np.repeat(narrow(np.arange(len(sizes))), sizes)
-
-    labels = [""]
+    code, (offsets, text) = _encode_users(unite([chunk.user for chunk in chunks]))
+    labels, value = [""], np.empty(0, np.int32)
     if table.label:
         label = unite([chunk.label for chunk in chunks])
-        labels, columns["value"] = label.dictionary.to_pylist(), narrow(label.indices.to_numpy())
-    features = {name: unite([c.features[name] for c in chunks]) for name in chunks[0].features}
-    columns |= {FEATURE + name: values for name, values in features.items()}
+        labels, value = label.dictionary.to_pylist(), label.indices.to_numpy()
+    paths = {path: at for at, path in enumerate(dict.fromkeys(it.file for it in readings))}
+    source = np.array([paths[it.file] for it in readings], np.int32).repeat(
+        sizes if len(paths) > 1 else 0
+    )
 
-    order, offsets = order_by_bucket(code, buckets)
-    batch = pc.take(pa.record_batch(columns), order, boundscheck=False)
-    location = files.join(folder, "spill", uuid.uuid4().hex)
-    batches, size = [batch[a:b] for a, b in pairwise(offsets.tolist())], batches_per_file(buckets)
-    for first in range(0, buckets, size):
-        write_batches(locate_batch(location, first, buckets)[0], batches[first : first + size])
-    return Spill(table.section, location, readings, labels)
+    least, most = int(code.min()), int(code.max())
+    least *= most < NUMERIC_IDS
+    origin, tick, ticks = _scale(time, readings)
+    longest = int(np.diff(offsets).max(initial=0))
+    widths = (most - least, ticks, len(labels) - 1, len(paths) - 1, longest)
+    form = Form(*((it.bit_length() + 7) // 8 for it in widths), least, origin, tick)  # type: ignore[call-arg]
+    columns = tuple(map(_frozen, (code, time, value, source)))
+    bucket, rows, starts = place_rows(columns[0], offsets, sum(form[:5]), buckets)
+    features = {name: unite([it.features[name] for it in chunks]) for name in chunks[0].features}
+    ordered = (
+        pa.record_batch(features).take(np.argsort(bucket, kind="stable")) if features else None
+    )
+    stored = SpillFiles(files.join(folder, "spill", uuid.uuid4().hex), form, rows, starts)
+    stored.write(write_records(form, columns, (offsets, text), bucket, starts), ordered)  # type: ignore[arg-type]
+    return Spill(table.section, stored, readings, labels, list(paths))
 
 
-def batches_per_file(buckets: int) -> int:
-    return max(4, buckets // 8) if buckets > 4 else buckets
+def _scale(time: Floats, readings: list[Reading]) -> tuple[float, float, int]:
+    """The origin, the tick and the most ticks. Most logs count whole seconds or steps."""
+    first, last = min(it.piece.first for it in readings), max(it.piece.last for it in readings)
+    for tick in (1e6, 1e3, 1.0) if last - first < 2**62 else ():
+        if are_ticks(_frozen(time), first, tick):
+            return first, tick, int((last - first) / tick) + 1
+    return 0.0, 0.0, 2**63
 
 
-def locate_batch(spill: str, bucket: int, buckets: int) -> tuple[str, int]:
-    """The file of a spill that holds a bucket, and the index of its batch there."""
-    number, index = divmod(bucket, batches_per_file(buckets))
-    return files.join(spill, f"{number}.arrow"), index
+def _frozen(values: Array) -> Array:
+    """Arrow's arrays are read-only, and a kernel would compile again for one that is not."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
 
 
 def check_labels(count: int, table: Table) -> None:
@@ -171,22 +190,15 @@ def unite(parts: Sequence[pa.Array]) -> pa.Array:
     return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
 
-def text_buffers(text: pa.Array) -> tuple[Ints, Array]:
-    """The offsets and bytes of a string array, read-only so that kernels compile once."""
-    _, offsets, content = text.buffers()
-    return (
-        np.frombuffer(memoryview(offsets).toreadonly(), np.int32, len(text) + 1, 4 * text.offset),
-        np.frombuffer(memoryview(content or b"").toreadonly(), np.uint8),
-    )
-
-
-def _encode_users(user: pa.Array) -> tuple[Keys, pa.Array | None]:
-    """Each row's code, and its text unless all ids are plain numbers."""
+def _encode_users(user: pa.Array) -> tuple[Keys, tuple[Ints, Array]]:
+    """Each row's code, and the offsets and bytes of its text unless all ids are plain numbers."""
+    nothing = _frozen(np.empty(0, np.int32)), _frozen(np.empty(0, np.uint8))
     if user.type == pa.int64():
         code = user.to_numpy().view(np.uint64)
         if code.max() < NUMERIC_IDS:
-            return code, None
+            return code, nothing
         user = user.cast(pa.string())
-    code = encode_ids(*text_buffers(user))
-    code.flags.writeable = False
-    return code, None if code.max() < NUMERIC_IDS else user
+    offsets = _frozen(buffers.offsets(user))
+    text = _frozen(np.frombuffer(user.buffers()[2] or b"", np.uint8))
+    code = encode_ids(offsets, text)
+    return code, nothing if code.max() < NUMERIC_IDS else (offsets, text)

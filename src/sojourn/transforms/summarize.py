@@ -4,36 +4,35 @@ import uuid
 import zlib
 from collections.abc import Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import apache_beam as beam
 
 from sojourn.core.config import Job
 from sojourn.core.job_file import JobLike, load_job
+from sojourn.core.threads import map_threads
 from sojourn.core.time import Clock, When
 from sojourn.storage import files
 from sojourn.storage.catalog import Catalog, bucket_count
-from sojourn.storage.inputs import Split, plan_input
+from sojourn.storage.inputs import plan_input
 from sojourn.storage.inputs.changes import empty_catalog
 from sojourn.storage.memory import store_events
 from sojourn.storage.tables import statistics_table
-from sojourn.transforms.engine import Pairs, Rounds, map_threads, over_buckets
+from sojourn.transforms.engine import Pairs, Rounds, over_buckets
 from sojourn.transforms.reduction import Reduction
 from sojourn.transforms.spill import (
-    Spill,
+    Splits,
     group_splits,
     spill_splits,
 )
-
-NOTHING_NEW = False
-"""The element that starts a night with no file to read."""
 
 
 class Summarize(beam.PTransform):
     """Sessionize events into each user's history and statistics, and yield one `Summary`.
 
-    Elements are tables of events (Arrow, pandas or Polars), or the splits of `plan_input`, which
-    is how the rows of a users table come in.
+    Elements are tables of events (Arrow, pandas or Polars), or the `Splits` of
+    `plan_input`, which is how the rows of a users table come in.
     Everything is written under `folder`, which every worker must reach. `rows` is a rough count of
     the events, and sizes the buckets. `shards` is how many workers share the job.
     """
@@ -84,22 +83,25 @@ class ReadStatistics(beam.PTransform):
 
 
 def _deal_splits(job: Job, folder: str, shards: int, elements: list[Any]) -> Pairs:
-    if (splits := elements)[0] is NOTHING_NEW:
-        return [(0, None)]
-    if not isinstance(elements[0], Split):
+    [element] = elements
+    if isinstance(element, Splits):
+        splits = element.items
+    else:
         location = files.join(folder, "spill", f"table-{uuid.uuid4().hex}.arrow")
-        source = store_events(elements[0], job.input, location)
-        splits = list(plan_input(source, job.tables["input"][1]).splits)
-    return [
-        ((zlib.crc32(it.file.encode(errors="replace")) + it.index) % shards, it) for it in splits
-    ]
+        source = store_events(element, job.input, location)
+        splits = plan_input(source, job.tables["input"][1]).splits
+    groups = list(group_splits(splits))
+    first = zlib.crc32(splits[0].file.encode(errors="replace")) if splits else 0
+    return [((first + at) % shards, Splits(group)) for at, group in enumerate(groups or [[]])]
 
 
-def _spill(job: Job, folder: str, buckets: int, splits: list[Split | None]) -> Pairs:
+def _spill(job: Job, folder: str, buckets: int, groups: list[Splits]) -> Pairs:
     work = partial(spill_splits, clock=Clock.of(job), folder=folder, buckets=buckets)
-    groups = map_threads(work, group_splits(filter(None, splits)), job.engine.threads)
-    # A night with no new file must still reach the next step.
-    return [(0, spill) for group in groups for spill in group] or [(0, Spill("", None, [], []))]
+    spills = chain.from_iterable(
+        map_threads(work, [it.items for it in groups if it.items], job.engine.threads)
+    )
+    # In a list, since a night with no new file must still reach the next step.
+    return [(0, list(spills))]
 
 
 def _read_statistics(bucket: Any, summaries: Any) -> Any:

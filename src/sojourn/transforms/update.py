@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, groupby
 from typing import Self
 
@@ -22,7 +23,7 @@ from sojourn.transforms.layers import (
     recoded,
 )
 from sojourn.transforms.rejects import Reading, rejected_rows, stored_rejects, write_rejects
-from sojourn.transforms.spill import Spill, batches_per_file, locate_batch
+from sojourn.transforms.spill import Spill
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,16 +58,18 @@ class Update:
                     events=sum(events_in(it) for path, it in sources.items() if path not in old),
                 )
             )
-        labels = {label: code for code, label in enumerate(catalog.labels)}
-        codes = {path: code for code, path in enumerate(sources)}
+        labels, codes = (
+            {label: code for code, label in enumerate(catalog.labels)},
+            catalog.source_codes,
+        )
         segments = [
             Segment(
-                spill.location,
-                np.array([labels[label] for label in spill.labels]).astype(np.uint16),
-                np.array([codes[it.file] for it in spill.readings], np.min_scalar_type(len(codes))),
+                spill.files,
+                np.array([labels[label] for label in spill.labels], np.uint32),
+                np.array([codes[path] for path in spill.paths], np.uint32),
             )
             for spill in spills
-            if spill.location
+            if spill.files
         ]
         return cls(
             folder, catalog.model_copy(update={"layers": layers}), kept, merged, segments, readings
@@ -76,23 +79,18 @@ class Update:
         """Write the bucket's new layer, and return all of its history."""
         fresh = load_layers(self.folder, self.merged, self.catalog, bucket, clock)
         if self._writes:
-            fresh.append(compact(self.segments, bucket, self.catalog, clock))
+            fresh.append(compact(self.segments, bucket, self.catalog))
         layers = load_layers(self.folder, self.kept, self.catalog, bucket, clock)
         if fresh:
             layers.append(merge_layers(fresh))
-            own = {path: code for code, path in enumerate(self.catalog.layers[-1].sources)}
-            source = recoded(
-                layers[-1].source, [own.get(it.path, 0) for it in self.catalog.sources]
-            )
+            source = recoded(layers[-1].source, self._own_sources)
             write_histories(self._new_folder, bucket, replace(layers[-1], source=source), clock)
         return merge_layers(layers)
 
     def release(self, bucket: int) -> None:
         """Remove spills as they are used up, so that the history takes their room."""
         for segment in self.segments:
-            location, index = locate_batch(segment.location, bucket, self.catalog.buckets)
-            if index == batches_per_file(self.catalog.buckets) - 1:
-                files.remove_file(location)
+            segment.files.release(bucket)
 
     def finish(self) -> Iterator[pa.Table]:
         """Store the catalog, and return the rejects of all the table's files."""
@@ -102,6 +100,12 @@ class Update:
             )
         write_catalog(self.folder, self.catalog)
         return self._rejects(self.catalog.layers)
+
+    @cached_property
+    def _own_sources(self) -> list[int]:
+        """Each of the catalog's sources, as the new layer numbers it."""
+        own = {path: code for code, path in enumerate(self.catalog.layers[-1].sources)}
+        return [own.get(it.path, 0) for it in self.catalog.sources]
 
     @property
     def _writes(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from sojourn.core.arrays import Array, Bools, Floats
+from sojourn.core.arrays import Array, Bools, Floats, Ints
 
 
 def view(array: pa.Array, dtype: type[np.generic]) -> Array:
@@ -39,24 +39,33 @@ def wrap(values: Array, valid: Bools | None = None) -> pa.Array:
 
 def texts(values: Sequence[str]) -> pa.Array:
     encoded = [value.encode(errors="replace") for value in values]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
 
 
 def blob(data: bytes | memoryview) -> pa.Array:
     """Bytes as one binary value, which Arrow's functions can search without the GIL."""
-    offsets = pa.py_buffer(np.array([0, len(data)], np.int32))
-    return pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
+    ends = pa.py_buffer(np.array([0, len(data)], np.int32))
+    return pa.Array.from_buffers(pa.binary(), 1, [None, ends, pa.py_buffer(data)])
 
 
 def characters(text: pa.Array) -> Array:
     """The bytes of all the strings, end to end."""
     if not len(text):
         return np.empty(0, np.uint8)
-    _, offsets, data = text.buffers()
-    ends = np.frombuffer(offsets, np.int32, text.offset + len(text) + 1)
-    return np.frombuffer(data or b"", np.uint8)[ends[text.offset] : ends[-1]]
+    ends = offsets(text)
+    return np.frombuffer(text.buffers()[2] or b"", np.uint8)[ends[0] : ends[-1]]
+
+
+def offsets(text: pa.Array) -> Ints:
+    return np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
+
+
+def lengths(text: pa.Array) -> Ints:
+    """In bytes. Those under nulls are arbitrary."""
+    ends = offsets(text) if len(text) else np.zeros(1, np.int32)
+    return ends[1:] - ends[:-1]
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -1,5 +1,6 @@
 """CSV files, with any usual separator."""
 
+import codecs
 import csv
 import io
 import itertools
@@ -18,7 +19,7 @@ import pyarrow.csv as arrow_csv
 
 from sojourn.core.arrays import Bools
 from sojourn.core.sections import Table
-from sojourn.storage.inputs.buffers import texts, view, whole, wrap
+from sojourn.storage.inputs.buffers import characters, lengths, texts, whole, wrap
 from sojourn.storage.inputs.columns import Wanted, fold, locate
 from sojourn.storage.inputs.conventions import SAMPLE_ROWS
 from sojourn.storage.inputs.quoting import Quoting
@@ -51,14 +52,15 @@ class Delimited(Layout):
     header_size: int
 
     def read(self, start: int, stop: int | None) -> Iterator[Rows]:
-        if not start:
-            nothing = dict.fromkeys(self.places, texts([]))
-            yield Rows(nothing, np.empty(0, np.int32), self.header_rows)
-        cut = _quoting(self.separator).last_row_end
+        cut, above = _quoting(self.separator).last_row_end, 0 if start else self.header_rows
         for block in self.file.blocks(start or self.header_size, stop, cut):
-            yield self._rows(block)
+            yield self._rows(block, above)
+            above = 0
+        if above:
+            yield Rows(dict.fromkeys(self.places, texts([])), np.empty(0, np.int32), above)
 
-    def _rows(self, block: bytes) -> Rows:
+    def _rows(self, block: bytes, above: int) -> Rows:
+        """`above` rows, of titles and the header, come before the block."""
         table, ragged = self._parse(block, sorted(set(self.places.values())) or [0])
         length = len(table) + len(ragged)
         if b'"' in block:
@@ -69,11 +71,13 @@ class Delimited(Layout):
         if _is_blank(table).any():
             filled = ~_is_blank(self._parse(block, range(self.width))[0])
             table, row = table.filter(wrap(filled)), row[filled]
-        faults = {at: line for at, line in ragged.items() if line.strip(f'{self.separator}" \t')}
+        faults = {
+            above + at: line for at, line in ragged.items() if line.strip(f'{self.separator}" \t')
+        }
         values = texts([line[:VALUE_LENGTH] for line in faults.values()])
         rejects = [rejects_table(list(faults), "wrong number of fields", values)] if faults else []
         columns = {name: whole(table[str(place)]) for name, place in self.places.items()}
-        return Rows(columns, row, length, rejects)
+        return Rows(columns, row + above, above + length, rejects)
 
     def _parse(self, block: bytes, places: Sequence[int]) -> tuple[pa.Table, dict[int, str]]:
         """Some columns as text, and the rows that have the wrong number of fields."""
@@ -106,10 +110,10 @@ def survey_delimited(
     file: TextFile, head: bytes, source: Table, wanted: Wanted, keys: Iterable[str]
 ) -> Survey:
     needed = {fold(name) for name in wanted} - {fold(key) for key in keys}
-    header = _find_header(head.decode(), needed)
+    header = _find_header(head, needed)
     found = locate(wanted, [(name,) for name in header.names], keys)
     places = {name: header.names.index(address[0]) for name, address in found.items()}
-    body = _records(io.StringIO(head[header.size :].decode(), newline=""), header.separator)
+    body = _records(_lines(head[header.size :]), header.separator)
     sample = list(itertools.islice(body, SAMPLE_ROWS))
     width = _width(header.names, sample)
     layout = Delimited(file, header.separator, width, places, header.rows, header.size)
@@ -119,19 +123,23 @@ def survey_delimited(
     return Survey(layout, found, extents, times, commas_likely=header.separator == ";")
 
 
+def _lines(text: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
+
+
 def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     with suppress(csv.Error):
         yield from csv.reader(lines, delimiter=separator)
 
 
-def _find_header(head: str, needed: set[str]) -> Header:
+def _find_header(head: bytes, needed: set[str]) -> Header:
     """The first row that holds the needed names or else, of those with the most, the likeliest."""
     ranked = [((-1, 0, 0), Header(",", [], 0, 0))]
-    for separator in sorted(_SEPARATORS, key=head[:1000].count, reverse=True):
-        lines, headers = io.StringIO(head, newline=""), []
-        lines.seek(head.startswith("\ufeff"))
+    for separator in sorted(_SEPARATORS, key=lambda it: -head.count(ord(it), 0, 1000)):
+        sizes, headers = [len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)], []
+        lines = _measured(_lines(head[sizes[0] :]), sizes)
         for rows, names in enumerate(itertools.islice(_records(lines, separator), _TITLE_ROWS), 1):
-            headers.append(Header(separator, names, rows, len(head[: lines.tell()].encode())))
+            headers.append(Header(separator, names, rows, sum(sizes)))
             if needed and needed <= set(map(fold, names)):
                 return headers[-1]
         filled = [it for it in headers if any(it.names)]
@@ -140,6 +148,12 @@ def _find_header(head: str, needed: set[str]) -> Header:
             score = len(needed.intersection(map(fold, it.names))), *_likeness(it.names, below)
             ranked.append((score, it))
     return max(ranked, key=lambda it: it[0])[1]
+
+
+def _measured(lines: Iterable[str], sizes: list[int]) -> Iterator[str]:
+    for line in lines:
+        sizes.append(len(line.encode()))
+        yield line
 
 
 def _likeness(names: Sequence[str], below: Sequence[Sequence[str]]) -> tuple[int, int]:
@@ -153,6 +167,8 @@ def _likeness(names: Sequence[str], below: Sequence[Sequence[str]]) -> tuple[int
 
 def _width(names: Sequence[str], sample: Sequence[Sequence[str]]) -> int:
     """The header's, unless it or the rows, but not both, end with a separator."""
+    if all(len(fields) == len(names) for fields in sample):
+        return len(names)
     widths = Counter(
         len(fields)
         for fields in sample
@@ -163,7 +179,8 @@ def _width(names: Sequence[str], sample: Sequence[Sequence[str]]) -> int:
 
 def _is_blank(table: pa.Table) -> Bools:
     blank = np.ones(len(table), np.bool_)
-    for column in table.columns:
+    for column in map(whole, table.columns):
         if blank.any():
-            blank &= view(pc.binary_length(pc.ascii_trim_whitespace(whole(column))), np.int32) == 0
+            padded = characters(column).min(initial=255) <= ord(" ")
+            blank &= lengths(pc.ascii_trim_whitespace(column) if padded else column) == 0
     return blank

@@ -15,6 +15,8 @@ from sojourn.storage.inputs.clock import EARLIEST, LATEST
 from sojourn.storage.inputs.rows import VALUE_LENGTH, Rows, rejects_table
 from sojourn.storage.inputs.times import Convention, read_times
 
+_NO_REJECTS = rejects_table([], "", texts([]))
+
 
 @dataclass(frozen=True)
 class Events:
@@ -45,7 +47,7 @@ def clean(rows: Rows, source: Table, features: Sequence[str], convention: Conven
     user = values.as_user(ids)
     label = values.as_label(columns[source.label]) if source.label else None
     extras = {name: values.as_feature(columns[name]) for name in features}
-    rejects = [rejects_table([], "", texts([])), *rows.rejects]
+    rejects = [_NO_REJECTS, *rows.rejects]
     keep = np.ones(len(row), np.bool_)
 
     def reject(reason: str, faulty: Bools | None, shown: pa.Array | None = None) -> None:

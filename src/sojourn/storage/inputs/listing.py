@@ -15,7 +15,8 @@ import pyarrow as pa
 from pyarrow import fs
 
 from sojourn.core.errors import ConfigError
-from sojourn.storage.files import is_transient, join, open_file, resolve
+from sojourn.core.threads import map_threads
+from sojourn.storage.files import is_transient, join, open_file, readers, resolve
 from sojourn.storage.inputs.rows import blaming
 
 _DOCUMENT = re.compile(
@@ -104,10 +105,11 @@ def find_duplicates(files: Sequence[InputFile], context: Mapping[str, Hashable])
     ]
     groups = [list(files)]
     for test in tests:
-        alike = defaultdict(list)
+        alike, doubtful = defaultdict(list), [file for group in groups for file in group]
+        results = map_threads(test, doubtful, readers(doubtful[0].path if doubtful else ""))
         for number, group in enumerate(groups):
             for file in group:
-                alike[number, test(file)].append(file)
+                alike[number, next(results)].append(file)
         groups = [group for group in alike.values() if len(group) > 1]
     return {copy.path: first.path for first, *copies in groups for copy in copies}
 

@@ -7,6 +7,8 @@ import pyarrow as pa
 
 from sojourn.core.errors import ConfigError
 from sojourn.core.sections import AMOUNT, Table
+from sojourn.core.threads import ahead, map_threads
+from sojourn.storage.files import readers
 from sojourn.storage.inputs.buffers import texts
 from sojourn.storage.inputs.columns import Wanted, fold, wanted_columns
 from sojourn.storage.inputs.conventions import check_readable, decide
@@ -14,8 +16,10 @@ from sojourn.storage.inputs.events import Events, clean
 from sojourn.storage.inputs.formats import survey
 from sojourn.storage.inputs.listing import InputFile, find_duplicates, list_files, partitions
 from sojourn.storage.inputs.payload import decimal_mark
-from sojourn.storage.inputs.rows import Extent, Layout, Rows, Survey, blaming, gather
+from sojourn.storage.inputs.rows import CHUNK_ROWS, Extent, Layout, Rows, Survey, blaming, gather
 from sojourn.storage.inputs.times import Convention
+
+_SAMPLED_FILES = 200
 
 
 @dataclass(frozen=True)
@@ -78,15 +82,16 @@ def plan_files(
     known: Convention | None = None,
 ) -> Plan:
     """Reads the start of each file, and more only if that leaves the times in doubt."""
-    wanted, skipped = wanted_columns(source, features), {}
-    surveys: dict[str, list[tuple[Survey, dict[str, str]]]] = {}
-    for file in files:
+    wanted = wanted_columns(source, features)
+
+    def look(file: InputFile) -> list[tuple[Survey, dict[str, str]]]:
         with blaming(file.path):
             keys = partitions(file.path)
-            if tables := survey(file, source, wanted, keys):
-                surveys[file.path] = [(seen, _constants(wanted, seen, keys)) for seen in tables]
-            else:
-                skipped[file.path] = "empty"
+            return [(it, _constants(wanted, it, keys)) for it in survey(file, source, wanted, keys)]
+
+    looks = list(map_threads(look, files, readers(source.path or "")))
+    surveys = {file.path: seen for file, seen in zip(files, looks, strict=True) if seen}
+    skipped = {file.path: "empty" for file in files if file.path not in surveys}
     files = [file for file in files if file.path in surveys]
     duplicates = find_duplicates(
         files, {path: (*it[0][1].items(),) for path, it in surveys.items()}
@@ -109,7 +114,8 @@ def plan_files(
 def _convention(
     source: Table, splits: list[Split], surveys: list[tuple[Survey, dict[str, str]]]
 ) -> Convention:
-    times = [time for seen, _ in surveys for time in seen.times]
+    step = 1 + len(surveys) // _SAMPLED_FILES
+    times = [time for seen, _ in surveys for time in seen.times[::step]]
     times += [constants[source.dated] for _, constants in surveys if source.dated in constants]
     sample = texts(times)
     commas_likely = any(seen.commas_likely for seen, _ in surveys)
@@ -122,9 +128,9 @@ def _convention(
 
 
 def read_split(split: Split) -> Iterator[Events]:
-    """Chunks of at most about a million rows, read on the calling thread."""
+    """Chunks of at most about a million rows. A long split, which no one can share, reads ahead."""
     with blaming(split.file):
-        for rows in _rows(split):
+        for rows in ahead(_rows(split)) if split.estimated_rows > 4 * CHUNK_ROWS else _rows(split):
             yield clean(rows, split.source, split.features, split.convention)
 
 

@@ -7,10 +7,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from isal import isal_zlib
 
 from sojourn.core.arrays import Ints
 from sojourn.core.errors import DataError, SojournError
@@ -21,7 +22,10 @@ from sojourn.storage.inputs.values import as_text
 CHUNK_ROWS = 1 << 20
 CHUNK_BYTES = 64 << 20
 VALUE_LENGTH = 100
-_DAMAGED = lzma.LZMAError, zipfile.BadZipFile, zlib.error, NotImplementedError
+_UNREADABLE: tuple[Any, ...] = (
+    *(pa.ArrowException, OSError, EOFError, UnicodeError, NotImplementedError),
+    *(lzma.LZMAError, zipfile.BadZipFile, zlib.error, isal_zlib.error),
+)
 
 
 class Extent(NamedTuple):
@@ -84,7 +88,7 @@ def gather(pieces: Iterable[Rows]) -> Iterator[Rows]:
             length = size = 0
         held.append(piece)
         length += piece.length
-        size += sum(column.nbytes for column in piece.columns.values())
+        size += sum(column.get_total_buffer_size() for column in piece.columns.values())
         if length >= CHUNK_ROWS or size >= CHUNK_BYTES:
             yield _join(held)
             length = size = 0
@@ -101,7 +105,7 @@ def blaming(place: str) -> Iterator[None]:
         raise type(error)(f"{place}: {error}") from None
     except MemoryError:
         raise
-    except (pa.ArrowException, OSError, EOFError, UnicodeError, *_DAMAGED) as error:
+    except _UNREADABLE as error:
         if is_transient(error):
             raise
         raise DataError(
@@ -131,6 +135,8 @@ def _join(held: list[Rows]) -> Rows:
 
 def _concatenate(parts: list[pa.Array]) -> pa.Array:
     kinds = {part.type for part in parts if part.null_count < len(part)} or {pa.string()}
+    if kinds == {pa.int64(), pa.float64()}:
+        return pa.concat_arrays([part.cast(pa.float64(), safe=False) for part in parts])
     if len(kinds) > 1:
         return pa.concat_arrays([as_text(part) for part in parts])
     kind = kinds.pop()

@@ -6,9 +6,10 @@ import lzma
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
+from isal import igzip
 
 from sojourn.core.errors import DataError
 from sojourn.storage.files import open_file
@@ -22,6 +23,9 @@ SPLIT_BYTES = 48 << 20
 MAX_ROW_BYTES = 32 << 20
 WINDOW_BYTES = 1 << 20
 _USUAL_COMPRESSION = 5
+
+# Arrow lacks xz, and takes nearly three times as long over gzip.
+_UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {"gzip": igzip.open, "xz": lzma.open}
 
 RowEnd = Callable[[bytes, int], int | None]
 """The end of some row, soon after any position in a window of text; None if that is in doubt."""
@@ -113,10 +117,11 @@ class TextFile:
             )
             if self.is_seekable:
                 stream.seek(start)
-            if self.compression == "xz":  # The one that Arrow lacks.
-                stream = stack.enter_context(lzma.open(stream))
-            elif self.compression:
-                stream = stack.enter_context(pa.CompressedInputStream(stream, self.compression))
+            if self.compression:
+                unpack = _UNPACKERS.get(self.compression)
+                stream = stack.enter_context(
+                    unpack(stream) if unpack else pa.CompressedInputStream(stream, self.compression)
+                )
             if not self.is_utf8:
                 stream = pa.transcoding_input_stream(stream, self.encoding, "utf-8")
             try:

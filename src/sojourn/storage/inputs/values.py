@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sojourn.core.arrays import Bools, Floats
-from sojourn.storage.inputs.buffers import characters, flags, floats, texts, view, wrap
+from sojourn.storage.inputs.buffers import characters, flags, floats, lengths, texts, view, wrap
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$"
 _PROBE_ROWS = 64
+_FEW_LABELS = 100
 
 
 def plain(column: pa.Array) -> pa.Array:
@@ -63,7 +64,7 @@ def as_text(column: pa.Array) -> pa.Array:
     # As signed bytes, ASCII spaces and everything beyond ASCII are at most 32.
     if characters(text).view(np.int8).min(initial=127) <= ord(" "):
         text = pc.utf8_trim_whitespace(text)
-    return keep_where(text, (view(pc.binary_length(text), np.int32) > 0))
+    return keep_where(text, lengths(text) > 0)
 
 
 def as_user(column: pa.Array) -> pa.Array:
@@ -86,7 +87,7 @@ def as_user(column: pa.Array) -> pa.Array:
     ):
         return pc.utf8_slice_codeunits(text, 0, -2)
     # Databases dump a missing id as a word, which must not become one very busy user.
-    if any(mark in characters(text) for mark in b"Nl"):
+    if characters(text).max(initial=0) >= ord("N") and lengths(text).min(initial=9) <= len("NULL"):
         return keep_where(text, ~flags(pc.is_in(text, texts(["NULL", "null", r"\N"]))))
     return text
 
@@ -97,7 +98,7 @@ def is_rounded(column: pa.Array, user: pa.Array) -> Bools | None:
         return None
     if pa.types.is_floating(column.type):
         return np.abs(floats(column)) >= _exact_limit(column)
-    if (characters(user) == ord("+")).any():
+    if characters(user).min(initial=255) <= ord("+"):
         return matches(user, r"^\d([.,]\d+)?[eE]\+\d\d$")
     return None
 
@@ -108,11 +109,20 @@ def as_label(column: pa.Array) -> pa.DictionaryArray:
         column = (
             column if pa.types.is_integer(column.type) else as_text(column)
         ).dictionary_encode()
+    few = len(column.dictionary) <= _FEW_LABELS and column.dictionary.type == pa.string()
+    spelled = column.dictionary.to_pylist() if few else [None]
+    if column.indices.type == pa.int32() and _are_clean(spelled):
+        return column
     names = as_text(column.dictionary).dictionary_encode()
     indices = column.indices.cast(pa.int32())
     if len(names.dictionary) < len(names):
         indices = names.indices.take(indices)
     return pa.DictionaryArray.from_arrays(indices, names.dictionary, safe=False)
+
+
+def _are_clean(names: list[str | None]) -> bool:
+    """Asked first, since among thousands of small files each call to Arrow counts."""
+    return len({it for it in names if it and it == it.strip()}) == len(names)
 
 
 def without_unused(label: pa.DictionaryArray) -> pa.DictionaryArray:
