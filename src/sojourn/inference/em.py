@@ -13,12 +13,9 @@ from sojourn.core.arrays import Floats
 from sojourn.inference.newton import MAX_STEP, Derivatives, covariance
 from sojourn.inference.objective import Prior, segments_likelihood
 from sojourn.inference.population import Sweep
+from sojourn.inference.quasi_newton import Memory, remember, uphill
 
 MAX_EVALUATIONS = 2_000
-_MEMORY = 30
-
-Memory = tuple[tuple[Floats, Floats], ...]
-"""Recent steps, each with the fall in the gradient along it."""
 
 
 class Climb(NamedTuple):
@@ -59,7 +56,7 @@ def ascend(
     for _ in range(evaluations or MAX_EVALUATIONS):
         if step is None:
             inverse = _m_step(likelihood.hessian, gradient, prior)
-            direction = _direction(gradient, inverse, memory)
+            direction = uphill(gradient, partial(_times, inverse), memory)
             gain = max(np.vdot(gradient, it) for it in (direction, _times(inverse, gradient))) / 2
             if gain < tolerance:
                 return Climb(point, value, likelihood, memory, True)
@@ -70,7 +67,7 @@ def ascend(
             continue
         # Where the slope only steepens, as on leaving a saddle, there is no curvature to learn.
         if np.vdot(step, gradient - slope) > 0.05 * np.vdot(step, gradient):
-            memory, reach = (*memory[1 - _MEMORY :], (step, gradient - slope)), 1.0
+            memory, reach = remember(memory, step, gradient - slope), 1.0
         else:
             reach *= 3
         point, step, value, gradient, likelihood = point + step, None, higher, slope, there
@@ -88,15 +85,3 @@ def _m_step(hessian: Floats, gradient: Floats, prior: Prior) -> Floats:
 
 def _times(inverse: Floats, vector: Floats) -> Floats:
     return np.einsum("sbij,sbj->sbi", inverse, vector)
-
-
-def _direction(gradient: Floats, inverse: Floats, memory: Memory) -> Floats:
-    """The two-loop recursion."""
-    direction, shares = gradient, []
-    for step, fall in reversed(memory):
-        shares.append(np.vdot(step, direction) / np.vdot(step, fall))
-        direction = direction - shares[-1] * fall
-    direction = _times(inverse, direction)
-    for step, fall in memory:
-        direction += (shares.pop() - np.vdot(fall, direction) / np.vdot(step, fall)) * step
-    return direction

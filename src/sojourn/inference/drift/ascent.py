@@ -8,6 +8,7 @@ import numpy as np
 from sojourn.core.arrays import Floats
 from sojourn.inference.drift.likelihood import Evaluation
 from sojourn.inference.drift.priors import Prior
+from sojourn.inference.quasi_newton import Memory, remember, uphill
 
 _MAX_STEPS = 300
 _HALVINGS = 30
@@ -37,12 +38,13 @@ def ascend(likelihood: Callable[[Floats, bool], Evaluation], prior: Prior, point
 
     here = likelihood(point, True)
     penalty, pull = prior.at(point)
-    inverse = errors = covariance(here)
+    inverse = covariance(here)
+    memory: Memory = ()
     value, slope, gain = here.value + penalty, here.gradient + pull, np.inf
     for count in range(1, _MAX_STEPS):
-        step = inverse @ slope
+        step = uphill(slope, inverse.dot, memory)
         if slope @ step / 2 < _TOLERANCE and (gain < _TOLERANCE or count == 1):
-            return Summit(point, float(here.value), errors, True)
+            return Summit(point, float(here.value), inverse, True)
         step *= _REACH / max(np.abs(step).max(), _REACH)
         for _ in range(_HALVINGS):
             there = likelihood(point + step, count in _REFRESH)
@@ -56,9 +58,7 @@ def ascend(likelihood: Callable[[Floats, bool], Evaluation], prior: Prior, point
         change = slope - (there.gradient + pull)
         point, here, value, slope = point + step, there, value + gain, slope - change
         if count in _REFRESH:
-            inverse = errors = covariance(here)
-        if (bend := step @ change) > 0:
-            mapped = inverse @ change
-            half = np.outer(step, ((1 + change @ mapped / bend) * step / 2 - mapped) / bend)
-            inverse = inverse + half + half.T
-    return Summit(point, float(here.value), errors, False)
+            inverse, memory = covariance(here), ()
+        if step @ change > 0:
+            memory = remember(memory, step, change)
+    return Summit(point, float(here.value), inverse, False)
