@@ -11,24 +11,24 @@ from sojourn.core.cohorts import observed_shares
 from sojourn.kernels.business import LOST, MEASURES, MONTHLY, NEW, WEEKLY
 from sojourn.models.shocks import Shocks
 from sojourn.storage.summary import Summary
-from sojourn.transforms.outlook import Outlook, Surveyor
+from sojourn.transforms.outlook import Outlook, Projector
 from sojourn.transforms.user_tables import period_starts
 
 
 @dataclass(frozen=True, eq=False)
 class BusinessTables:
     summary: Summary
-    surveyor: Surveyor
+    projector: Projector
     shocks: Shocks
     outlook: Outlook
 
     def all(self) -> dict[str, pa.Table]:
         tables = {"totals": self._totals(), "cohorts": self._cohorts()}
-        if self.surveyor.periods:
+        if self.projector.periods:
             tables |= {"actuals": self._actuals(), "flows": self._flows()}
-            if self.surveyor.job.model.period == "day":
+            if self.projector.job.model.period == "day":
                 tables["active_users"] = self._active_users()
-        if self.surveyor.value:
+        if self.projector.value:
             tables["revenue"] = self._revenue()
         return tables
 
@@ -44,13 +44,15 @@ class BusinessTables:
     @property
     def _engaged(self) -> tuple[Floats, Floats]:
         """(periods + horizons,) twice: observed and then expected, or simulated."""
-        tallied = self.outlook.tally[:, len(MEASURES) :] @ self.surveyor.engaged
-        exact = np.append(tallied[: self.surveyor.periods], self._expected @ self.surveyor.engaged)
+        tallied = self.outlook.tally[:, len(MEASURES) :] @ self.projector.engaged
+        exact = np.append(
+            tallied[: self.projector.periods], self._expected @ self.projector.engaged
+        )
         return exact, tallied
 
     def _by_horizon(self, past: int, repeats: int, **columns: Any) -> pa.Table:
         """That many past periods, whose horizons run up to 0, and then those forecast."""
-        job, window = self.surveyor.job, self.summary.window
+        job, window = self.projector.job, self.summary.window
         horizon = np.append(np.arange(1 - past, 1), job.horizons).repeat(repeats)
         start = period_starts(np.array([window.end], float), horizon, window.clock)
         if job.input.follow_up != "as_of":
@@ -72,7 +74,7 @@ class BusinessTables:
         )
 
     def _actuals(self) -> pa.Table:
-        states, periods = self.summary.states, self.surveyor.periods
+        states, periods = self.summary.states, self.projector.periods
         users = self.outlook.tally[:periods, len(MEASURES) :].ravel().astype(np.int64)
         return self._by_horizon(periods, len(states), state=states * periods, users=users)
 
@@ -86,7 +88,7 @@ class BusinessTables:
         flows = {"opening": opening, "new": new, "returned": returned, "lost": lost}
         signups = self.outlook.signups[1:]
         return self._by_horizon(
-            self.surveyor.periods - 1, 1, **flows, closing=closing, signups=signups
+            self.projector.periods - 1, 1, **flows, closing=closing, signups=signups
         )
 
     def _active_users(self) -> pa.Table:
@@ -96,16 +98,16 @@ class BusinessTables:
         # The first windows reach back before the log.
         day = np.arange(len(daily))
         wau, mau = pa.array(weekly, mask=day < 6), pa.array(monthly, mask=day < 29)
-        return self._by_horizon(self.surveyor.periods, 1, dau=daily, wau=wau, mau=mau)
+        return self._by_horizon(self.projector.periods, 1, dau=daily, wau=wau, mau=mau)
 
     def _revenue(self) -> pa.Table:
         """Its interval is as wide, in proportion, as that of the users who bring it in."""
-        assert self.surveyor.value
-        outlook, worth = self.outlook, np.abs(self.surveyor.value.by_state)
+        assert self.projector.value
+        outlook, worth = self.outlook, np.abs(self.projector.value.by_state)
         existing, new = outlook.existing[:, -1], outlook.new[:, -1]
         scale = (existing + new) / np.maximum(self._expected @ worth, 1e-300)
         low, high = np.sort([bound @ worth * scale for bound in self._interval], axis=0)
-        unknown = np.full(self.surveyor.periods, np.nan)
+        unknown = np.full(self.projector.periods, np.nan)
         ahead = {"low": low, "high": high, "existing": existing, "new": new}
         return self._by_horizon(
             len(unknown),
@@ -118,7 +120,7 @@ class BusinessTables:
         )
 
     def _cohorts(self) -> pa.Table:
-        summary, grid, clock = self.summary, self.surveyor.recipe.grid, self.summary.window.clock
+        summary, grid, clock = self.summary, self.projector.recipe.grid, self.summary.window.clock
         expected = self.outlook.cohorts
         ahead = (0, 0), (0, expected.shape[1] - grid.ages), (0, 0)
         changes, settled = self.outlook.changes[:, :, :-1]
@@ -126,7 +128,7 @@ class BusinessTables:
         observed, forecast = present.sum(axis=2), np.rint(expected.sum(axis=2)).astype(np.int64)
         if len(summary.window.periods) - 1 > grid.ages:
             forecast[:, grid.ages :] = 0  # Older users were observed there, but not counted.
-        if self.surveyor.job.input.follow_up == "as_of":
+        if self.projector.job.input.follow_up == "as_of":
             shares = (present + expected) / np.maximum(observed + forecast, 1)[..., None]
         else:
             moves = summary.graph.allowed & ~np.eye(len(summary.states), dtype=bool)

@@ -48,7 +48,7 @@ class Outlook:
 
 
 @dataclass(frozen=True, eq=False)
-class Surveyor:
+class Projector:
     """Adds users to an `Outlook`."""
 
     job: Job

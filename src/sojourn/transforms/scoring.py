@@ -22,7 +22,7 @@ from sojourn.storage.summary import Summary, Users, feature_column
 from sojourn.storage.tables import write_table
 from sojourn.transforms.business_tables import BusinessTables
 from sojourn.transforms.derive import Derived
-from sojourn.transforms.outlook import Outlook, Surveyor
+from sojourn.transforms.outlook import Outlook, Projector
 from sojourn.transforms.replay import Replay
 from sojourn.transforms.user_tables import rates_table, users_table
 
@@ -51,7 +51,7 @@ class Groups:
 class Scoring:
     summary: Summary
     replay: Replay
-    surveyor: Surveyor
+    projector: Projector
     shocks: Shocks
     sample: Statistics | None
     folder: str
@@ -63,15 +63,15 @@ class Scoring:
         [summary] = summaries
         replay = Replay.of(summary.folder, job, summary.window)
         sample = None if job.model.continuous else replay.sample(*_SAMPLE)
-        surveyor = Surveyor.of(summary, replay.recipe, model, sample)
-        return cls(summary, replay, surveyor, shocks, sample, folder)
+        projector = Projector.of(summary, replay.recipe, model, sample)
+        return cls(summary, replay, projector, shocks, sample, folder)
 
     @property
     def buckets(self) -> int:
         return self.replay.buckets
 
     def work(self, bucket: int) -> Groups:
-        surveyor, job, derived = self.surveyor, self.surveyor.job, self.replay.derive(bucket)
+        projector, job, derived = self.projector, self.projector.job, self.replay.derive(bucket)
         horizons, states = np.array(job.horizons, np.float64), len(self.summary.states)
         split = (
             derived.features[job.forecast.split].take(derived.seen) if job.forecast.split else None
@@ -80,7 +80,7 @@ class Scoring:
             name: derived.only(derived.seen[users])
             for name, users in _groups(split, len(derived.seen))
         }
-        outlooks = {name: surveyor.empty(group.cohort_changes()) for name, group in groups.items()}
+        outlooks = {name: projector.empty(group.cohort_changes()) for name, group in groups.items()}
 
         def tables() -> Iterator[pa.Table]:
             for name, group in groups.items():
@@ -88,8 +88,8 @@ class Scoring:
                     probability = belief.distribution(
                         horizons, seed=job.model.seed, tolerance=job.forecast.tolerance
                     )
-                    surveyor.add_existing(outlooks[name], users, belief, probability)
-                    yield users_table(surveyor, users, belief, probability)
+                    projector.add_existing(outlooks[name], users, belief, probability)
+                    yield users_table(projector, users, belief, probability)
                     progress.advance(len(probability))
 
         write_table(self.folder, "users", tables(), part=bucket)
@@ -99,11 +99,11 @@ class Scoring:
         return Groups(outlooks)
 
     def finish(self, groups: Groups) -> pa.Table:
-        outlooks, split = groups.outlooks, self.surveyor.job.forecast.split
+        outlooks, split = groups.outlooks, self.projector.job.forecast.split
         outlooks = {
             name: outlooks[name] for name in sorted(outlooks, key=lambda it: (it is None, it))
         }
-        if self.surveyor.periods:
+        if self.projector.periods:
             self._add_newcomers(outlooks)
         tables = self._tables(reduce(operator.add, outlooks.values()))
         for name, table in tables.items():
@@ -120,20 +120,24 @@ class Scoring:
         return tables["totals"]
 
     def _tables(self, outlook: Outlook) -> dict[str, pa.Table]:
-        return BusinessTables(self.summary, self.surveyor, self.shocks, outlook).all()
+        return BusinessTables(self.summary, self.projector, self.shocks, outlook).all()
 
     def _chunks(self, derived: Derived, cells: int) -> Iterator[tuple[Users, Belief]]:
         """As many users at a time as leave room for `cells` numbers each."""
         # A belief holds several numbers for each move.
-        cells += 2 * int(self.surveyor.model.graph.allowed.sum()) + 500 * len(derived.variables)
-        size, past = max(1, _CHUNK_CELLS // cells), self.surveyor.job.forecast.past
+        cells += 2 * int(self.projector.model.graph.allowed.sum()) + 500 * len(derived.variables)
+        size, past = max(1, _CHUNK_CELLS // cells), self.projector.job.forecast.past
         for users in derived.partitions(sequences=True, most=size):
-            yield users, self.surveyor.model.posterior(users.statistics, past=past)
+            yield users, self.projector.model.posterior(users.statistics, past=past)
 
     def _add_newcomers(self, outlooks: dict[Group, Outlook]) -> None:
         """Each stand-in joins the group of the user whom it copies."""
         assert self.sample
-        job, window, steps = self.surveyor.job, self.summary.window, len(self.surveyor.job.horizons)
+        job, window, steps = (
+            self.projector.job,
+            self.summary.window,
+            len(self.projector.job.horizons),
+        )
         signups = np.sum([outlook.signups[:-steps] for outlook in outlooks.values()], axis=0)
         watched = ~np.isin(window.periods[:-1], window.unobserved(job))
         signups = np.interp(np.arange(len(signups)), np.flatnonzero(watched), signups[watched])
@@ -143,7 +147,7 @@ class Scoring:
         split = job.forecast.split and feature_column(coming.users.features[job.forecast.split])
         for name, users in _groups(split, len(coming.users)):
             for some in coming.chunks(users):
-                self.surveyor.add_new(outlooks[name], some)
+                self.projector.add_new(outlooks[name], some)
 
 
 def _groups(values: pa.Array | None, users: int) -> Iterator[tuple[Group, Ints]]:

@@ -10,7 +10,7 @@ from sojourn.core.time import Clock
 from sojourn.models.forecaster import Belief
 from sojourn.storage.summary import Users
 from sojourn.storage.tables import text_column, time_column
-from sojourn.transforms.outlook import Surveyor
+from sojourn.transforms.outlook import Projector
 
 
 def period_starts(end: Floats, horizon: Floats, clock: Clock) -> pa.Array:
@@ -18,9 +18,11 @@ def period_starts(end: Floats, horizon: Floats, clock: Clock) -> pa.Array:
     return time_column(end + (horizon * clock.unit if clock.continuous else horizon - 1), clock)
 
 
-def users_table(surveyor: Surveyor, users: Users, belief: Belief, probability: Floats) -> pa.Table:
+def users_table(
+    projector: Projector, users: Users, belief: Belief, probability: Floats
+) -> pa.Table:
     """A row per user and written horizon. `probability` covers all the job's horizons."""
-    job, clock = surveyor.job, surveyor.recipe.window.clock
+    job, clock = projector.job, projector.recipe.window.clock
     count, horizon = len(probability), np.array(job.user_horizons)
     user = np.repeat(np.arange(count, dtype=np.int32), len(horizon))
     if job.input.follow_up == "as_of":
@@ -39,9 +41,9 @@ def users_table(surveyor: Surveyor, users: Users, belief: Belief, probability: F
         key: it for key, it in more.items() if it.ndim > 1
     }
     constants = {key: it for key, it in more.items() if it.ndim == 1}
-    if surveyor.value:
-        answers["revenue"] = surveyor.revenue(users.statistics, probability)
-        constants["lifetime_value"] = _lifetime_value(surveyor, users, belief)
+    if projector.value:
+        answers["revenue"] = projector.revenue(users.statistics, probability)
+        constants["lifetime_value"] = _lifetime_value(projector, users, belief)
     for name, values in answers.items():
         columns[name] = values.take(written, axis=1).ravel()
     for name, values in constants.items():
@@ -51,12 +53,12 @@ def users_table(surveyor: Surveyor, users: Users, belief: Belief, probability: F
     return pa.table(columns)
 
 
-def _lifetime_value(surveyor: Surveyor, users: Users, belief: Belief) -> Floats:
+def _lifetime_value(projector: Projector, users: Users, belief: Belief) -> Floats:
     """Revenue over the job's lifetime, discounted to `as_of` from the start of each period."""
-    job = surveyor.job
+    job = projector.job
     steps, year = np.arange(1, job.lifetime + 1), PERIODS_PER_YEAR.get(str(job.model.period), 12)
     probability = belief.distribution(steps, seed=job.model.seed, tolerance=job.forecast.tolerance)
-    return surveyor.revenue(users.statistics, probability) @ (1 + job.forecast.discount) ** (
+    return projector.revenue(users.statistics, probability) @ (1 + job.forecast.discount) ** (
         (1 - steps) / year
     )
 
