@@ -1,7 +1,7 @@
 """How far totals stray from their forecast, beyond what independent users would explain.
 
 On the logit of a state's share of users there is a shock each period, and an error in the level
-that grows with the horizon. Both are measured on forecasts of earlier periods, so they take in the
+that grows as a random walk. Both are measured on forecasts of earlier periods, so they take in the
 error of the parameters and of the model itself.
 """
 
@@ -16,8 +16,6 @@ from sojourn.core.limits import MAX_PERIODS
 _Variance = Annotated[float, Field(ge=0, le=1e100)]
 
 _Z80 = 1.2815515655446004
-# Of the level's variance with the horizon: a random walk.
-_GROWTH = 1.0
 # A level's error is seen only once or twice, so it is widened as Student's t would, with a floor.
 _FEW_TRIALS, _LEAST_DRIFT = 1.6, 0.02**2
 _UNTRIED = 0.05**2, 0.2**2
@@ -51,7 +49,7 @@ class Shocks(BaseModel, frozen=True):
         # A change is as noisy as a total only where users move often, so this errs on the low side.
         changes = (np.diff(miss, axis=1) ** 2 - noise[:, 1:] - noise[:, :-1]) / 2
         passing = np.maximum(_mean(changes, pairs), 0)
-        growth = (np.arange(1, reach + 1)[:, None] / reach) ** _GROWTH
+        growth = np.arange(1, reach + 1)[:, None] / reach
         lasting = _mean(miss**2 - noise - passing, weight) / _mean(growth + 0 * miss, weight).clip(
             1e-9
         )
@@ -67,7 +65,7 @@ class Shocks(BaseModel, frozen=True):
             margin = _Z80 * np.sqrt(2 * variance)
             return np.maximum(expected - margin, 0), expected + margin
         users = expected.sum(axis=1, keepdims=True)
-        growth = (np.arange(1, len(expected) + 1)[:, None] / self.reach) ** _GROWTH
+        growth = np.arange(1, len(expected) + 1)[:, None] / self.reach
         # Long before the cap, the interval runs from nobody to everybody.
         odds = np.exp(np.minimum(_Z80 * np.sqrt(self.passing + growth * self.lasting), 100))
         rest, own = users - expected, _Z80 * np.sqrt(variance)

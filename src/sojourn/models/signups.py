@@ -7,6 +7,7 @@ import numpy as np
 from sojourn.core.arrays import Floats, Ints
 from sojourn.core.sections import PERIODS_PER_YEAR
 from sojourn.core.time import Clock
+from sojourn.models.seasons import months_of, shows_months, shows_weekdays
 
 _SMOOTHINGS = np.array(list(product([0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0], [0, 0.05, 0.2]))).T
 _DAMPING = 0.9
@@ -62,22 +63,21 @@ def _smooth(values: Floats) -> tuple[Floats, Floats]:
 def _season(signups: Floats, periods: Ints, clock: Clock) -> Floats:
     """A factor for each period, from the weekdays and months whose pattern has repeated."""
     effect, logs = np.zeros(len(periods)), np.log(signups + 0.5)
-    if clock.period == "day" and len(logs) >= 21:
+    if shows_weekdays(clock, len(logs)):
         effect += _repeating(logs, periods % 7, periods // 7, 3.5)
-    year = PERIODS_PER_YEAR.get(str(clock.period), 1)
-    if year > 1 and len(logs) >= 1.5 * year:
-        month = (clock.names(periods) + 3 * (clock.period == "week")).astype("M8[M]").astype(int)
+    if shows_months(clock, len(logs)):
+        month, year = months_of(clock, periods), PERIODS_PER_YEAR[str(clock.period)]
         effect += _repeating(logs - effect[: len(logs)], month % 12, month // 12, year / 2)
     return np.exp(effect)
 
 
 def _repeating(logs: Floats, phase: Ints, cycle: Ints, width: float) -> Floats:
     """The mean departure from a local trend in each phase, shrunk as its cycles disagree."""
-    time = np.arange(len(logs))
-    offset = time - time[:, None]
-    near = np.exp(-0.5 * (offset / width) ** 2)
-    s0, s1, s2 = ((near * offset**power).sum(axis=1, keepdims=True) for power in range(3))
-    residual = logs - (near * (s2 - s1 * offset) / (s0 * s2 - s1**2)) @ logs
+    offset = np.arange(1.0 - len(logs), len(logs))
+    near = np.exp(-0.5 * np.minimum(np.abs(offset) / width, 20) ** 2)  # Never subnormal.
+    s0, s1, s2 = (np.convolve(np.ones(len(logs)), near * offset**it, "valid") for it in range(3))
+    t0, t1 = (np.convolve(logs, near * offset**it, "valid") for it in range(2))
+    residual = logs - (s2 * t0 - s1 * t1) / (s0 * s2 - s1**2)
 
     cell = (cycle - cycle[0])[: len(logs)] * 12 + phase[: len(logs)]
     size = (cell.max() // 12 + 1) * 12

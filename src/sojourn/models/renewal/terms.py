@@ -14,6 +14,7 @@ from sojourn.kernels.regression import linear
 from sojourn.kernels.renewal_past import Past, recall
 from sojourn.models.features import Encoding
 from sojourn.models.renewal.anniversaries import COLUMNS
+from sojourn.models.seasons import months_of, shows_months, shows_weekdays
 
 Block = Literal[
     "intercept",
@@ -37,7 +38,6 @@ UNDATED = 0
 
 _SHARED_HISTORY = 9
 _PSEUDO_EVENTS = 0.5, 3.0
-_PERIODS_A_YEAR = {"day": 365, "week": 52, "month": 12, "quarter": 4}
 
 
 class Pace(NamedTuple):
@@ -95,14 +95,13 @@ class Terms(BaseModel, frozen=True):
 
     @classmethod
     def learn(cls, sequences: Sequences, encoding: Encoding) -> Self:
-        period = sequences.clock.period
+        clock = sequences.clock
         span = int(sequences.end.max() - sequences.first.min())
-        year = _PERIODS_A_YEAR.get(str(period))
         return cls(
-            period=period,
+            period=clock.period,
             doublings=max(int(np.diff(sequences.offsets).max() - 1).bit_length(), 1),
-            weekdays=period == "day" and span > 21,
-            months=year is not None and span >= 1.5 * year,
+            weekdays=shows_weekdays(clock, span - 1),
+            months=shows_months(clock, span),
             encoding=encoding,
         )
 
@@ -151,8 +150,7 @@ class Terms(BaseModel, frozen=True):
             columns["weekday"] = (period % 7 == np.arange(7)[:, None]).astype(np.float32)
         if self.months:
             first = period.min()
-            days = self.clock.names(np.arange(first, period.max() + 1))
-            month = (days + 3 * (self.period == "week")).astype("M8[M]").astype(np.int64) % 12
+            month = months_of(self.clock, np.arange(first, period.max() + 1)) % 12
             columns["month"] = (month[period - first] == np.arange(12)[:, None]).astype(np.float32)
         return columns
 
