@@ -1,6 +1,8 @@
 """Fitting a job: an inner backtest picks the family, and measures how wrong it tends to be."""
 
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +16,7 @@ from sojourn.core.statistics import Statistics
 from sojourn.evaluation.scores import Trial, by_method, score
 from sojourn.evaluation.trials import Actuals, Contest, outcomes
 from sojourn.inference.families import Training
+from sojourn.inference.passes import side_by_side
 from sojourn.models.fitted import Fitted
 from sojourn.models.forecaster import Forecaster
 from sojourn.models.shocks import Shocks
@@ -107,12 +110,11 @@ class Rehearsal:
 
     def run(self, candidates: dict[str, ModelOptions]) -> tuple[list[Trial], dict[str, Forecaster]]:
         """Every other origin gets a fit of its own. The last fits are returned too."""
-        now, trials = self.sample.sequences, []
-        assert now
         models: dict[str, Any] = {}
+        contests = []
         progress.begin("Backtesting", len(self.origins))
         for number, origin in enumerate(self.origins):
-            past, steps = self.sample.before(origin), min(self.steps, int(now.end[0]) - origin)
+            past = self.sample.before(origin)
             if number % 2 == 0:
                 then = replace(
                     self.training,
@@ -121,13 +123,20 @@ class Rehearsal:
                     exposure=past.exposure.sum(axis=0),
                 )
                 models = {name: then.fit(it, models.get(name)) for name, it in candidates.items()}
-            outcome = outcomes(now, np.flatnonzero(now.first < origin), origin, steps)
-            contest = Contest(
-                self.job, self.engaged, self.actuals, past, origin, steps, _TRIAL_TOLERANCE
-            )
-            trials += contest.run(models, [(past, outcome)], {})
-            progress.advance(1)
-        return trials, models
+            contests.append(partial(self._contest, models, past, origin))
+        return [*chain(*side_by_side(contests, self.training.threads))], models
+
+    def _contest(self, models: dict[str, Forecaster], past: Statistics, origin: int) -> list[Trial]:
+        now = self.sample.sequences
+        assert now
+        steps = min(self.steps, int(now.end[0]) - origin)
+        outcome = outcomes(now, np.flatnonzero(now.first < origin), origin, steps)
+        contest = Contest(
+            self.job, self.engaged, self.actuals, past, origin, steps, _TRIAL_TOLERANCE
+        )
+        trials = contest.run(models, [(past, outcome)], {})
+        progress.advance(1)
+        return trials
 
 
 def _shocks(trials: list[Trial]) -> Shocks:

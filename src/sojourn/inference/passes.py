@@ -54,6 +54,8 @@ def side_by_side(
     work: Sequence[Callable[[], Result]], threads: int | None, remote: bool = False
 ) -> list[Result]:
     """With `remote` they go to the cluster, if any, so they must change nothing in place."""
+    if not remote and (len(work) == 1 or threads == 1):
+        return [task() for task in work]
     name = f"task-{uuid.uuid4().hex}"
     tasks = {(name, index): (task,) for index, task in enumerate(work)}
     return _get(tasks, list(tasks), threads, remote)

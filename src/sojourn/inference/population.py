@@ -8,7 +8,7 @@ import numpy as np
 
 from sojourn.core.statistics import Statistics
 from sojourn.inference.newton import Derivatives
-from sojourn.inference.passes import Partition, fold
+from sojourn.inference.passes import Partition, fold, side_by_side
 from sojourn.models.evidence import Batch, batches
 from sojourn.models.features import Encoding
 from sojourn.models.layout import Layout
@@ -44,10 +44,15 @@ class Population:
     def encoding(self) -> Encoding:
         return Encoding.learn(self.sample, self.features) if self.features else Encoding()
 
-    def some(self, users: slice, encoding: Encoding, segments: int = 1) -> Sweep:
-        """Over a part of the sample."""
+    def some(
+        self, users: slice, encoding: Encoding, segments: int = 1, threaded: bool = True
+    ) -> Sweep:
+        """Over a part of the sample. A caller that fills the threads itself can decline them."""
         held = list(batches(self.sample[users], self.layout, encoding, segments))
-        return partial(sweep_batches, held)
+        threads = self.threads if threaded else 1
+        return lambda evaluate: _add(
+            side_by_side([partial(evaluate, batch) for batch in held], threads)
+        )
 
     def everyone(self, encoding: Encoding, segments: int = 1) -> Sweep:
         if len(self.sample) == self.size:

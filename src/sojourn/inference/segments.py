@@ -102,7 +102,7 @@ class Segmenter:
     def _search(self, segments: int, users: int) -> Climb:
         """The best of the restarts, on the sample's first users."""
         population = self.population
-        sweep = population.some(slice(users), population.encoding, segments)
+        sweep = population.some(slice(users), population.encoding, segments, threaded=False)
         climb = partial(
             ascend, sweep, self.prior, population.layout.width, tolerance=_SEARCH_TOLERANCE
         )

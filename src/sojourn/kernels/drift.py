@@ -74,7 +74,9 @@ def new_trail(steps: int, levels: int) -> Trail:
 
 
 @inline_kernel
-def multipliers(tables: Tables, users: Users, user: int, step: int) -> tuple[float, float, float]:
+def multipliers(
+    tables: Tables, users: Users, user: int | np.uint64, step: int
+) -> tuple[float, float, float]:
     """For activity, drifting and leaving in a period, momentum aside."""
     age, period = np.uint64(users.age[user] + step), np.uint64(users.period[user] + step)
     return (

@@ -3,10 +3,10 @@
 import numpy as np
 
 from sojourn.storage.runs import Run
-from sojourn.storage.summary import Rows
+from sojourn.storage.summary import RowCounts
 
 
-def row_counts(rows: Rows) -> list[str]:
+def row_counts(rows: RowCounts) -> list[str]:
     counts = {
         "ignored": rows.ignored,
         "from as_of on": rows.after_as_of,

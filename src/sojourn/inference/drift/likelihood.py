@@ -48,8 +48,7 @@ class Likelihood:
         parameters = self.structure.split(point)
         tables = self.structure.tables(parameters, self.periods, self.ages)
         work = [partial(self._batch, parameters, tables, *it, information) for it in self.batches]
-        alone = len(work) == 1 or self.threads == 1
-        parts = [task() for task in work] if alone else side_by_side(work, self.threads)
+        parts = side_by_side(work, self.threads)
         return Evaluation(*(np.sum(it, axis=0) for it in zip(*parts, strict=True)))
 
     def _batch(

@@ -19,11 +19,10 @@ def date_spells(moves: Moves) -> Moves:
     The clock is read from all other spells, as a hazard by state, duration and anniversary.
     """
     terms = moves.terms.model_copy(update={"undated": int(moves.sequences.first.min())})
+    # By whether a spell ends, whether it is a first one, its state, duration and anniversary.
     shape = 2, 2, moves.size + 1, _LONGEST + 1, len(LEVEL)
-    duration, ends = np.minimum(moves.duration, _LONGEST), moves.source != moves.target
-    cell = np.ravel_multi_index(
-        (ends, moves.undated(terms), moves.source, duration, moves.kind), shape
-    )
+    group = (2 * (moves.source != moves.target) + moves.undated(terms)) * shape[2] + moves.source
+    cell = (group * shape[3] + np.minimum(moves.duration, _LONGEST)) * shape[4] + moves.kind
     counts = np.bincount(cell, minlength=np.prod(shape)).reshape(*shape[:3], -1)[:, :, :-1]
     (exposure, first_exposure), (ended, first_ended) = counts.sum(axis=0), counts[1]
 

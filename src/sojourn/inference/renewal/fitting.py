@@ -50,14 +50,16 @@ def fit_renewal(
     budgets = np.maximum(np.minimum(budgets, _ROWS_PER_EVENT * events), _FEWEST_ROWS)
     earlier = {(it.source, it.target, it.rivals): it for it in start.sticks} if start else {}
     by_source = [np.flatnonzero(moves.source == source) for source in range(len(counts))]
+    # Most sticks come after staying, and would otherwise each pass over all the stays again.
+    leaving = [it[moves.target[it] != source] for source, it in enumerate(by_source)]
 
     def fit(index: int) -> StickFit:
         stick, (taken, passed) = sticks[index], outcomes[index]
         if events[index] < _FEWEST_EVENTS:
             value = taken * math.log(stick.rate) + passed * math.log1p(-stick.rate)
             return StickFit(stick, value, True)
-        entries = by_source[stick.source]
         faced = np.isin(np.arange(len(counts)), (stick.target, *stick.rivals))
+        entries = (by_source if faced[stick.source] else leaving)[stick.source]
         entries = entries[faced[moves.target[entries]]]
         random = np.random.default_rng([options.seed, stick.source, stick.target])
         outcome = moves.target[entries] == stick.target

@@ -18,6 +18,8 @@ class Logistic:
     """(columns, rows)"""
     outcome: Bools
     weight: Floats
+    precision: type = np.float64
+    """Of the Hessian's products, which are most of the work and only steer the climb."""
 
     def chances(self, point: Floats) -> tuple[Floats, float]:
         """Each row's chance of success, and the log-likelihood."""
@@ -30,7 +32,8 @@ class Logistic:
         """Of the penalised log-likelihood, as one problem."""
         chance, value = self.chances(point)
         gradient = self.design @ (self.weight * (self.outcome - chance)) - ridge * point
-        scaled = self.design * np.sqrt(self.weight * chance * (1 - chance))
+        scale = np.sqrt(self.weight * chance * (1 - chance))
+        scaled = np.multiply(self.design, scale, out=np.empty_like(self.design, self.precision))
         hessian = -(scaled @ scaled.T) - np.diag(ridge)
         return Derivatives(np.array([value - ridge @ point**2 / 2]), gradient[None], hessian[None])
 

@@ -1,5 +1,6 @@
 """Fitting one stick: its ridges, its spikes and its coefficients."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> St
     # Thinned rows hold less evidence than their weights add up to.
     squares = rows.weight * (rows.outcome - stick.rate) ** 2
     evidence = min(1, squares.sum() / (squares @ rows.weight))
-    problem = Logistic(design, rows.outcome, evidence * rows.weight)
+    problem = Logistic(design, rows.outcome, evidence * rows.weight, np.float32)
     ridge, duration = usual[block[varies]] ** -2.0, moves.duration[rows.entries]
     point = _starting_point(problem, stick, start, columns, varies)
     for _ in range(_ROUNDS):
@@ -62,10 +63,9 @@ def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> St
         ridge = choose_ridges(found, ridge, block[varies], usual)
         added = _find_spikes(problem, found.points[0], duration, rows.tally, stick.spikes)
         stick = stick.model_copy(update={"spikes": (*stick.spikes, *added)})
-        design = np.vstack(
-            [design, spike_columns(stick, duration)[len(stick.spikes) - len(added) :]]
-        )
-        problem = Logistic(design, rows.outcome, problem.weight)
+        if added:
+            spikes = spike_columns(stick, duration)[-len(added) :]
+            problem = replace(problem, design=np.vstack([problem.design, spikes]))
         point = np.append(found.points[0], np.zeros(len(added)))
         ridge = np.append(ridge, np.full(len(added), usual[-1] ** -2.0))
         block = np.append(block, np.full(len(added), len(columns) - 1))

@@ -6,9 +6,12 @@ is the period of the date itself. With weeks, whose spells began on any of seven
 weeks less likely to hold it; otherwise they are the period after and the period before.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from sojourn.core.arrays import Ints
+from sojourn.core.sections import PERIODS_PER_YEAR
 from sojourn.core.time import Clock
 
 LEVEL = np.repeat([0, 1, 2], [1, 6, 6])
@@ -18,15 +21,18 @@ _NESTING = np.array([[1, 1, 1, 1], [0, 1, 0, 0], [0, 0, 1, 1], [0, 0, 0, 1]])
 COLUMNS = np.pad(np.kron(_NESTING, np.eye(3)), ((0, 0), (1, 0)))
 """(columns, kinds)"""
 
-_PER_YEAR = {"month": 12, "quarter": 4}
+_ROUNDING = 64
 
 
 def anniversary_kinds(clock: Clock, first: int, periods: int, durations: int) -> Ints:
     """(periods, durations) uint8: the kind in period `first + p` of a spell begun d before it."""
     if clock.period in ("day", "week"):
-        return _by_date(clock, first, periods, durations)
+        # Each chunk of users asks for much the same table, and rounding up makes it the same.
+        rounded = -(-durations // _ROUNDING) * _ROUNDING
+        return _by_date(clock.period, first, periods, rounded)[:, :durations].copy()
     kinds = np.zeros(durations + 1, np.uint8)
-    if year := _PER_YEAR.get(str(clock.period)):
+    if clock.period in ("month", "quarter"):
+        year = round(PERIODS_PER_YEAR[str(clock.period)])
         if year == 12:
             kinds[3::3] = 1
         for nearness, shift in (2, -1), (1, 1), (0, 0):
@@ -35,8 +41,9 @@ def anniversary_kinds(clock: Clock, first: int, periods: int, durations: int) ->
     return np.tile(kinds[:durations], (periods, 1))
 
 
-def _by_date(clock: Clock, first: int, periods: int, durations: int) -> Ints:
-    length = 1 if clock.period == "day" else 7
+@lru_cache(maxsize=4)
+def _by_date(unit: str, first: int, periods: int, durations: int) -> Ints:
+    clock, length = Clock(unit, None), 1 if unit == "day" else 7
     start = np.arange(first - durations, first + periods)[:, None]
     turn = np.arange(1, durations * length // 28 + 2)
     cycle = np.where(turn % 12, turn == 1, 2 + (turn == 12))
