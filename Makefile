@@ -26,8 +26,10 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/hadolint docker/Dockerfile
 
-bench: install
+bench: airflow
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --group bench
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python benchmarks/everything.py $(ONLY)
 
 # Airflow gets an environment of its own, as it would in production.
 airflow: install

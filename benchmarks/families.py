@@ -36,10 +36,15 @@ def with_features(name, source=""):
     """Half are numbers and half categories. They say nothing, which costs a fit no less."""
     path, random = DATA / "features.parquet", np.random.default_rng(0)
     columns = {f"x{at}": random.normal(size=LOG.users) for at in range(25)}
-    columns |= {f"c{at}": pa.array(list("abcd")).take(random.integers(4, size=LOG.users)) for at in range(25)}
+    columns |= {
+        f"c{at}": pa.array(list("abcd")).take(random.integers(4, size=LOG.users))
+        for at in range(25)
+    }
     pq.write_table(pa.table({"user": np.arange(LOG.users) + 1_000_000} | columns), path)
     folder, job = family(name, source)
-    job.write_text(f'{job.read_text()}[users]\npath = "{path.name}"\nfeatures = {json.dumps([*columns])}')
+    job.write_text(
+        f'{job.read_text()}[users]\npath = "{path.name}"\nfeatures = {json.dumps([*columns])}'
+    )
     return folder, job
 
 
@@ -104,7 +109,13 @@ def main():
     parser.add_argument("only", nargs="*", help="parts of the names of cases")
     only = parser.parse_args().only
     print_header(
-        "Job", "Users", "Family", "Summarize + fit + forecast", "Whole run", "Read and write", "Log-likelihood"
+        "Job",
+        "Users",
+        "Family",
+        "Summarize + fit + forecast",
+        "Whole run",
+        "Read and write",
+        "Log-likelihood",
     )
     for name, case in CASES.items():
         if not only or any(part in name for part in only):

@@ -55,7 +55,8 @@ class Log:
             digits = random.bytes(16 * users).hex()
             cuts = (0, 8), (8, 12), (12, 16), (16, 20), (20, 32)
             names = pa.array(
-                "-".join(digits[at + a : at + b] for a, b in cuts) for at in range(0, len(digits), 32)
+                "-".join(digits[at + a : at + b] for a, b in cuts)
+                for at in range(0, len(digits), 32)
             )
         stop = np.datetime64(AS_OF, "us").astype(np.int64)
         start = stop - self.days * 86_400_000_000
@@ -69,7 +70,9 @@ class Log:
             table = {
                 "user": names.take(np.searchsorted(weights, weights[-1] * random.random(size))),
                 "time": (start + slot * tick + random.integers(tick, size=size)).view("M8[us]"),
-                "state": pa.array(STATES).take(random.choice(len(shares), size, p=shares / sum(shares))),
+                "state": pa.array(STATES).take(
+                    random.choice(len(shares), size, p=shares / sum(shares))
+                ),
             }
             pq.write_table(pa.table(table), folder / f"part-{part:04}.parquet")
 
@@ -78,7 +81,9 @@ class Log:
 
         options = "FORMAT json" if self.format == "jsonl" else "FORMAT csv"
         for part in replace(self, format="parquet").folder.glob("part-*"):
-            duckdb.execute(f"COPY (FROM '{part}') TO '{folder / part.stem}.{self.format}' ({options})")
+            duckdb.execute(
+                f"COPY (FROM '{part}') TO '{folder / part.stem}.{self.format}' ({options})"
+            )
 
 
 def write_job(log, model='period = "week"', source="", horizon=13, more=""):

@@ -37,8 +37,14 @@ def clear_output():
     shutil.rmtree(DATA / "out", ignore_errors=True)
 
 
-def compare(commands, repeats=3, before=lambda: None):
-    """Median seconds and greatest peak memory of each named command. They take turns."""
+def compare(commands, repeats=3, before=lambda: None, warm=False):
+    """Median seconds and greatest peak memory of each named command. They take turns.
+
+    With `warm`, each is first run once, untimed.
+    """
+    for command in commands.values() if warm else ():
+        before()
+        run_once(command)
     results = {name: [] for name in commands}
     for _ in range(repeats):
         for name, command in commands.items():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.core.arrays import Array, Floats, Ints, ranges
+from sojourn.core.arrays import Array, Floats, Ints, owners, ranges
 
 HOLD, JUMP, POINT, ARRIVE = range(4)
 """The kinds of row.
@@ -33,6 +33,11 @@ class Observations(NamedTuple):
     kind: Ints
     end: Floats
     """(users,)"""
+
+    @property
+    def user(self) -> Ints:
+        """(rows,) whose each is."""
+        return owners(self.offsets)
 
     def select(self, users: Array | slice) -> "Observations":
         lengths = np.diff(self.offsets)[users]

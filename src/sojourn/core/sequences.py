@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from sojourn.core.arrays import Array, Floats, Ints, ranges
+from sojourn.core.arrays import Array, Floats, Ints, owners, ranges
 from sojourn.core.time import Clock
 
 
@@ -36,7 +36,7 @@ class Sequences:
     @property
     def user(self) -> Ints:
         """(entries,) whose each is."""
-        return np.repeat(np.arange(len(self.first)), np.diff(self.offsets))
+        return owners(self.offsets)
 
     @property
     def period(self) -> Ints:

@@ -33,7 +33,7 @@ _TRUE, _FALSE, _NONE, _NAN, _INFINITY, _MARK = (
 )
 
 
-class Keys(NamedTuple):
+class KeyTree(NamedTuple):
     """A tree of the wanted keys. Node 0 is a line's object, and each other node a key."""
 
     parent: Ints
@@ -52,7 +52,7 @@ class Cells(NamedTuple):
 
 
 @kernel
-def scan_lines(data: Array, keys: Keys, cells: Cells, lines: Ints, starts: Ints) -> None:
+def scan_lines(data: Array, keys: KeyTree, cells: Cells, lines: Ints, starts: Ints) -> None:
     """Fills `cells`, and for each line its kind and where it starts."""
     closers, nodes = np.empty(_DEEPEST, np.uint8), np.empty(_DEEPEST, np.int64)
     scratch = np.empty(6 * len(keys.names) + WORD, np.uint8)
@@ -79,7 +79,7 @@ def scan_lines(data: Array, keys: Keys, cells: Cells, lines: Ints, starts: Ints)
 
 @inline_kernel
 def _scan_object(
-    data: Array, at: int, keys: Keys, cells: Cells, row: int, room: tuple[Array, Ints, Array]
+    data: Array, at: int, keys: KeyTree, cells: Cells, row: int, room: tuple[Array, Ints, Array]
 ) -> int:
     """Where it ends, or 0 if it is malformed. A bracket's closer is two bytes on from it."""
     closers, nodes, scratch = room
@@ -142,7 +142,7 @@ def _skip_space(data: Array, at: int) -> int:
 
 
 @inline_kernel
-def _find_key(keys: Keys, above: int, data: Array, at: int, size: int) -> int:
+def _find_key(keys: KeyTree, above: int, data: Array, at: int, size: int) -> int:
     for node in range(np.uint64(1), np.uint64(len(keys.parent) * (above >= 0))):
         first = keys.offsets[node]
         alike = keys.offsets[node + np.uint64(1)] - first == size and keys.parent[node] == above

@@ -82,7 +82,7 @@ def _tally(derived: Derived, starts: Floats, positions: Floats) -> Ints:
     histories, paths, window = derived.histories, derived.paths, derived.recipe.window
     size, states = len(starts), len(derived.recipe.outcome.states)
     inside = (histories.time >= window.first) & (histories.time < window.as_of)
-    user = np.repeat(np.arange(len(histories.key)), np.diff(histories.offsets))[inside]
+    user = histories.user[inside]
     period = starts[1:].searchsorted(histories.time[inside], side="right")
     first = np.diff(user * size + period, prepend=-1) != 0
 

@@ -12,7 +12,7 @@ from sojourn.core.window import Window
 from sojourn.storage import files
 from sojourn.storage.catalog import read_catalogs, survey_log
 from sojourn.storage.runs import Run
-from sojourn.storage.summary import Rows
+from sojourn.storage.summary import RowCounts
 
 # With fewer rows at stake than this, chance could explain what a gate sees.
 _ENOUGH_ROWS = 20
@@ -50,10 +50,10 @@ def _broken(run: Run) -> Iterator[str]:
         yield "The totals do not account for every user. That is our fault; please report it."
 
 
-def _rejects(job: Job, table: str, rows: Rows, before: Rows | None) -> Iterator[str]:
+def _rejects(job: Job, table: str, rows: RowCounts, before: RowCounts | None) -> Iterator[str]:
     """Anonymous rows are usual, so they count only if they have grown or are nearly all."""
 
-    def share(rows: Rows, anonymous: bool) -> float:
+    def share(rows: RowCounts, anonymous: bool) -> float:
         return (
             sum(n for it, n in rows.rejected.items() if (it == "no user") == anonymous) / rows.read
         )

@@ -21,7 +21,7 @@ from sojourn.storage.inputs.changes import plan_changes
 from sojourn.storage.inputs.survival import cohort_log
 from sojourn.storage.memory import store_events
 from sojourn.storage.postgres import store_query
-from sojourn.storage.runs import Manifest, Run, Source, new_folder, read_latest
+from sojourn.storage.runs import Manifest, Run, SourceStamp, new_folder, read_latest
 from sojourn.storage.summary import Summary, read_summary
 
 _LIBRARIES = "apache_beam", "numba", "numpy", "pyarrow"
@@ -61,7 +61,7 @@ def summarize(
             requested_as_of=None if as_of is None else str(as_of),
             as_of=summary.window.clock.text(summary.window.as_of),
             sources=[
-                Source(path=it.path, size=it.size, modified_ns=it.modified_ns)
+                SourceStamp(path=it.path, size=it.size, modified_ns=it.modified_ns)
                 for catalog in catalogs.values()
                 for it in catalog.sources
                 if not it.path.startswith(files.join(folder, "spill").partition("?")[0])

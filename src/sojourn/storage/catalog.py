@@ -109,6 +109,9 @@ def read_catalogs(folder: str) -> dict[str, Catalog]:
 
 
 def bucket_count(rows: int) -> int:
-    """Buckets fit in cache at first, then grow so that spills times buckets stays moderate."""
-    size = max(400_000, 100 * math.sqrt(rows))
+    """Buckets fit in cache at first, then grow so that spills times buckets stays moderate.
+
+    A small log has several too, since a long forecast is spread over threads by bucket.
+    """
+    size = max(min(max(rows / 8, 25_000), 400_000), 100 * math.sqrt(rows) * (rows > 1e7))
     return min(MAX_BUCKETS, 1 << max(0, math.ceil(math.log2(max(rows, 1) / size))))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from sojourn.core.arrays import Floats, Ints, Keys
+from sojourn.core.arrays import Floats, Ints, Keys, owners
 from sojourn.core.time import Clock
 from sojourn.storage import files
 from sojourn.storage.batches import pack_time, read_batch, unpack_time, write_batches
@@ -31,6 +31,11 @@ class Histories:
     source: Ints
     """An index into the catalog's sources."""
     features: Mapping[str, pa.Array]
+
+    @property
+    def user(self) -> Ints:
+        """Whose each event is."""
+        return owners(self.offsets)
 
 
 def write_histories(folder: str, bucket: int, histories: Histories, clock: Clock) -> None:

@@ -19,7 +19,7 @@ from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.statistics import Statistics
 from sojourn.storage import files
-from sojourn.storage.summary import Rows, Summary, read_summary
+from sojourn.storage.summary import RowCounts, Summary, read_summary
 from sojourn.storage.tables import read_table, statistics_table
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 Stage = Literal["summarize", "fit", "forecast", "publish"]
 
 
-class Source(BaseModel, frozen=True):
+class SourceStamp(BaseModel, frozen=True):
     path: str
     size: int
     modified_ns: int | None
@@ -47,11 +47,11 @@ class Manifest(BaseModel, frozen=True):
     job: Job
     requested_as_of: str | None
     as_of: str
-    sources: list[Source]
+    sources: list[SourceStamp]
     files_read: int
     """Of those, the new and changed ones."""
-    rows: Rows
-    other_rows: dict[str, Rows]
+    rows: RowCounts
+    other_rows: dict[str, RowCounts]
     """Of the job's other tables. Those of users with no events are ignored."""
     users: int
     states: tuple[str, ...]

@@ -34,7 +34,7 @@ class Users:
     """As the log has them. Those of `statistics` leave out the periods of an outage."""
 
 
-class Rows(BaseModel, frozen=True):
+class RowCounts(BaseModel, frozen=True):
     """Where each row of the input went. Headers and empty rows are `blank`, and not `read`."""
 
     read: int
@@ -59,7 +59,7 @@ class Summary(BaseModel, frozen=True):
     users_by_state: list[int]
     partitions: list[int]
     """How many each bucket has."""
-    rows: dict[str, Rows]
+    rows: dict[str, RowCounts]
     """For each table of the job."""
 
     @property

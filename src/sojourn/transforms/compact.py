@@ -25,7 +25,7 @@ from sojourn.storage.spills import SpillFiles, read_records
 
 
 @dataclass(frozen=True, eq=False)
-class Segment:
+class CodedSpill:
     """A spill, and what its own codes are in the catalog."""
 
     files: SpillFiles
@@ -33,8 +33,8 @@ class Segment:
     source: Ints
 
 
-def compact(segments: Sequence[Segment], bucket: int, catalog: Catalog) -> Histories:
-    records = _records(segments, bucket)
+def compact(coded: Sequence[CodedSpill], bucket: int, catalog: Catalog) -> Histories:
+    records = _records(coded, bucket)
     rows = int(records.rows.sum())
     if rows >> ROW_BITS or len(catalog.sources) >> SOURCE_BITS:
         raise DataError(
@@ -57,7 +57,7 @@ def compact(segments: Sequence[Segment], bucket: int, catalog: Catalog) -> Histo
     )
     order = user[: rows * bool(catalog.kinds)]
     time = split_events(events, value, source, order)
-    batches = [it.files.read_features(bucket) for it in segments if catalog.kinds]
+    batches = [it.files.read_features(bucket) for it in coded if catalog.kinds]
     features = {
         name: pa.chunked_array([batch[name].cast(kind) for batch in batches], kind)
         .combine_chunks()
@@ -69,9 +69,9 @@ def compact(segments: Sequence[Segment], bucket: int, catalog: Catalog) -> Histo
     return Histories(user_id, found.key[ranking], offsets, time, value, source, features)
 
 
-def _records(segments: Sequence[Segment], bucket: int) -> Records:
-    spills = [it.files for it in segments]
-    codes = [codes for it in segments for codes in (it.value, it.source)]
+def _records(coded: Sequence[CodedSpill], bucket: int) -> Records:
+    spills = [it.files for it in coded]
+    codes = [codes for it in coded for codes in (it.value, it.source)]
     firsts = np.cumsum([0, *map(len, codes)])
     return Records(
         *read_records(spills, bucket),

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sojourn.core.arrays import Floats, Ints
+from sojourn.core.arrays import Floats, Ints, owners
 from sojourn.kernels.paths import Paths
 from sojourn.storage.history import Histories
 from sojourn.transforms.profiles import with_users
@@ -28,13 +28,13 @@ def join_paths(
     main: Paths, user_id: pa.Array, tables: Mapping[str, Histories], recipe: Recipe, table: Ints
 ) -> tuple[Paths, Floats]:
     """Also the position of each user's first row in another table, which may precede the log."""
-    window, everyone = recipe.window, np.arange(len(user_id))
-    parts = [(everyone.repeat(np.diff(main.offsets)), main.position, main.state)]
+    window = recipe.window
+    parts = [(owners(main.offsets), main.position, main.state)]
     began = np.full(len(user_id), np.inf)
     for other in recipe.others:
         seen, histories = Seen.of(tables, other), tables[other.job.input.section]
         match = pc.index_in(seen.user_id, value_set=user_id).to_numpy()
-        parts.append((match.repeat(np.diff(seen.offsets)), seen.time, seen.state))
+        parts.append((match[owners(seen.offsets)], seen.time, seen.state))
         if histories is not tables["input"]:
             first = window.positions(histories.time[histories.offsets[:-1]])
             began[match] = np.minimum(began[match], first)

@@ -14,18 +14,19 @@ from sojourn.core.time import When
 from sojourn.core.window import Window
 from sojourn.storage import files
 from sojourn.storage.catalog import Catalog, survey_log
-from sojourn.storage.summary import Rows, Summary, Users, write_summary, write_users
+from sojourn.storage.summary import RowCounts, Summary, Users, write_summary, write_users
 from sojourn.storage.tables import write_table
 from sojourn.transforms.derive import Derived
+from sojourn.transforms.readings import check_labels
 from sojourn.transforms.recipe import Recipe
 from sojourn.transforms.refusals import refuse_empty, refuse_move
 from sojourn.transforms.rejects import strays, write_rejects
-from sojourn.transforms.spill import Spill, check_labels
+from sojourn.transforms.spill import Spill
 from sojourn.transforms.update import Update
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class Sums:
     """Sums over buckets."""
 
     rows: Ints
@@ -75,7 +76,7 @@ class Reduction:
         progress.begin("Sessionizing", buckets)
         return cls(folder, buckets, recipe, tables)
 
-    def work(self, bucket: int) -> Tally:
+    def work(self, bucket: int) -> Sums:
         window, rules = self.recipe.window, self.recipe.outcome
         histories = {name: it.apply(bucket, window.clock) for name, it in self.tables.items()}
         derived = Derived.of(histories, self.recipe)
@@ -101,29 +102,29 @@ class Reduction:
             tables = conditional_statistics(derived)
             write_table(files.join(self.folder, "tables"), "conditional_statistics", tables, bucket)
         progress.advance(1)
-        return Tally(derived.rows, counts, exposure, by_state, {bucket: partitions})
+        return Sums(derived.rows, counts, exposure, by_state, {bucket: partitions})
 
     def release(self, bucket: int) -> None:
         for table in self.tables.values():
             table.release(bucket)
 
-    def finish(self, tally: Tally) -> Summary:
+    def finish(self, sums: Sums) -> Summary:
         rules = self.recipe.outcome
         summary = Summary(
             folder=self.folder,
             window=self.recipe.window,
             states=rules.states,
-            counts=tally.counts.tolist(),
-            exposure=tally.exposure.tolist(),
-            allowed=(tally.counts > 0 if rules.permitted is None else rules.permitted).tolist(),
-            users_by_state=tally.users_by_state.tolist(),
-            partitions=[tally.partitions[bucket] for bucket in range(self.buckets)],
-            rows={name: self._account(name, part, tally) for part, name in enumerate(self.tables)},
+            counts=sums.counts.tolist(),
+            exposure=sums.exposure.tolist(),
+            allowed=(sums.counts > 0 if rules.permitted is None else rules.permitted).tolist(),
+            users_by_state=sums.users_by_state.tolist(),
+            partitions=[sums.partitions[bucket] for bucket in range(self.buckets)],
+            rows={name: self._account(name, part, sums) for part, name in enumerate(self.tables)},
         )
         write_summary(summary)
         return summary
 
-    def _account(self, table: str, part: int, tally: Tally) -> Rows:
+    def _account(self, table: str, part: int, sums: Sums) -> RowCounts:
         update, rejects = self.tables[table], self.tables[table].finish()
         if table == "input":
             source = self.recipe.job.tables[table][0]
@@ -132,9 +133,9 @@ class Reduction:
         pieces = [piece for source in update.catalog.sources for piece in source.pieces]
         blank = sum(piece.blank for piece in pieces)
         read = sum(piece.length for piece in pieces) - blank
-        inside, ignored, ties = tally.rows[part].tolist()
+        inside, ignored, ties = sums.rows[part].tolist()
         filtered = sum(piece.filtered for piece in pieces)
-        return Rows(
+        return RowCounts(
             read=read,
             used=inside - ignored,
             ignored=ignored + filtered,

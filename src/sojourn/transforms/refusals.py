@@ -10,8 +10,9 @@ from sojourn.core.errors import DataError
 from sojourn.kernels.paths import Paths
 from sojourn.storage.catalog import Catalog
 from sojourn.storage.history import Histories
+from sojourn.transforms.readings import Reading
 from sojourn.transforms.recipe import Recipe
-from sojourn.transforms.rejects import Reading, rejected_rows, reread
+from sojourn.transforms.rejects import rejected_rows, reread
 
 
 def refuse_move(histories: Histories, paths: Paths, recipe: Recipe, catalog: Catalog) -> NoReturn:

@@ -4,10 +4,8 @@ A row's number is known only once the splits before it have been read, so reject
 spills until then.
 """
 
-import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, chain
 
 import numpy as np
@@ -16,42 +14,21 @@ import pyarrow.compute as pc
 
 from sojourn.core.arrays import Ints
 from sojourn.core.sections import Table
-from sojourn.core.survey import Survey
 from sojourn.core.window import Window
 from sojourn.storage import files
-from sojourn.storage.batches import read_batch, write_batches
+from sojourn.storage.batches import read_batch
 from sojourn.storage.catalog import Catalog, Piece, Source
 from sojourn.storage.inputs import Events, InputFile, read_split
 from sojourn.storage.inputs.plan import plan_files
 from sojourn.storage.inputs.times import Convention
 from sojourn.storage.tables import scan_table, write_table
+from sojourn.transforms.readings import Reading
 
 STRAY = "time far from the rest of the log"
 
 _SCHEMA = pa.schema(
     {"file": pa.string(), "row": pa.int64(), "reason": pa.string(), "value": pa.string()}
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """What one piece of a file held."""
-
-    file: str
-    number: int
-    """Among the pieces of its split."""
-    piece: Piece
-    survey: Survey
-    text_features: frozenset[str]
-    rejects: str | None
-
-
-def keep_rejects(events: Events, folder: str) -> str | None:
-    if not len(events.rejects):
-        return None
-    location = files.join(folder, "spill", f"{uuid.uuid4().hex}.rejects.arrow")
-    write_batches(location, events.rejects.combine_chunks().to_batches())
-    return location
 
 
 def rejected_rows(readings: Sequence[Reading]) -> Iterator[pa.Table]:

@@ -7,15 +7,11 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sojourn.core import progress
-from sojourn.core.arrays import Array, Floats, Ints, Keys
-from sojourn.core.errors import DataError
-from sojourn.core.limits import MAX_LABELS
-from sojourn.core.sections import END, TO, Table
-from sojourn.core.survey import Survey
-from sojourn.core.time import DAY, Clock
+from sojourn.core.arrays import Array, Floats, Ints, Keys, read_only
+from sojourn.core.sections import Table
+from sojourn.core.time import Clock
 from sojourn.kernels.records import (
     NUMERIC_IDS,
     Form,
@@ -24,12 +20,10 @@ from sojourn.kernels.records import (
     place_rows,
     write_records,
 )
-from sojourn.kernels.survey import first_seen, tally_days
 from sojourn.storage import files
-from sojourn.storage.catalog import Piece
 from sojourn.storage.inputs import Events, Split, buffers, read_split
 from sojourn.storage.spills import SpillFiles
-from sojourn.transforms.rejects import Reading, keep_rejects
+from sojourn.transforms.readings import Reading
 
 SPILL_ROWS = 750_000
 
@@ -79,48 +73,12 @@ def spill_splits(splits: Sequence[Split], clock: Clock, folder: str, buckets: in
     for split in splits:
         for number, events in enumerate(read_split(split)):
             chunks.append(events)
-            readings.append(_reading(events, split, number, clock, folder))
+            readings.append(Reading.of(events, split, number, clock, folder))
             if (rows := rows + len(events.time)) >= SPILL_ROWS:
                 spills.append(spill(chunks, readings))
                 chunks, readings, rows = [], [], 0
         progress.advance(split.size)
     return [*spills, spill(chunks, readings)]
-
-
-def _reading(events: Events, split: Split, number: int, clock: Clock, folder: str) -> Reading:
-    time, label = events.time, events.label
-    if (target := events.features.get(TO)) is not None and label is not None:
-        # A move's end is an event too, of the state that it leads to.
-        time = np.append(time, events.features[END].to_numpy())
-        label = label.cast(pa.string())
-        label = pa.concat_arrays([label, pc.coalesce(target, label)]).dictionary_encode()
-    time = _frozen(time)
-    first, last = float(time.min(initial=np.inf)), float(time.max(initial=-np.inf))
-    days: Floats = np.empty((0, 3))
-    labels = {"": float(first)} if len(time) else {}
-    if label is not None:
-        check_labels(len(label.dictionary), split.source)
-        seen = first_seen(label.indices.to_numpy(), time, len(label.dictionary))
-        labels = dict(zip(label.dictionary.to_pylist(), seen.tolist(), strict=True))
-    if len(time) and split.source.time:
-        days, origin = np.array([[len(time), first, last]]), first // DAY * DAY
-        if clock.timezone:
-            days = tally_days(time, origin, DAY, int((last - origin) / DAY) + 1)
-    piece = Piece(
-        split=split.index,
-        length=events.length,
-        blank=events.blank,
-        filtered=events.filtered,
-        first=first,
-        last=last,
-    )
-    texts = frozenset(
-        name
-        for name, it in events.features.items()
-        if it.type == pa.string() and it.null_count < len(it)
-    )
-    survey = Survey(days[days[:, 0] > 0], labels)
-    return Reading(split.file, number, piece, survey, texts, keep_rejects(events, folder))
 
 
 def _spill(
@@ -147,7 +105,7 @@ def _spill(
     longest = int(np.diff(offsets).max(initial=0))
     widths = (most - least, ticks, len(labels) - 1, len(paths) - 1, longest)
     form = Form(*((it.bit_length() + 7) // 8 for it in widths), least, origin, tick)  # type: ignore[call-arg]
-    columns = tuple(map(_frozen, (code, time, value, source)))
+    columns = tuple(map(read_only, (code, time, value, source)))
     bucket, rows, starts = place_rows(columns[0], offsets, sum(form[:5]), buckets)
     features = {name: unite([it.features[name] for it in chunks]) for name in chunks[0].features}
     ordered = (
@@ -162,25 +120,9 @@ def _scale(time: Floats, readings: list[Reading]) -> tuple[float, float, int]:
     """The origin, the tick and the most ticks. Most logs count whole seconds or steps."""
     first, last = min(it.piece.first for it in readings), max(it.piece.last for it in readings)
     for tick in (1e6, 1e3, 1.0) if last - first < 2**62 else ():
-        if are_ticks(_frozen(time), first, tick):
+        if are_ticks(read_only(time), first, tick):
             return first, tick, int((last - first) / tick) + 1
     return 0.0, 0.0, 2**63
-
-
-def _frozen(values: Array) -> Array:
-    """Arrow's arrays are read-only, and a kernel would compile again for one that is not."""
-    view = values.view()
-    view.flags.writeable = False
-    return view
-
-
-def check_labels(count: int, table: Table) -> None:
-    if count > MAX_LABELS:
-        key = "state" if table.state else "event"
-        raise DataError(
-            f"The column {table.label!r} has more than {MAX_LABELS:,} different values. "
-            f"Check that [{table.section}].{key} names the right column."
-        )
 
 
 def unite(parts: Sequence[pa.Array]) -> pa.Array:
@@ -192,13 +134,13 @@ def unite(parts: Sequence[pa.Array]) -> pa.Array:
 
 def _encode_users(user: pa.Array) -> tuple[Keys, tuple[Ints, Array]]:
     """Each row's code, and the offsets and bytes of its text unless all ids are plain numbers."""
-    nothing = _frozen(np.empty(0, np.int32)), _frozen(np.empty(0, np.uint8))
+    nothing = read_only(np.empty(0, np.int32)), read_only(np.empty(0, np.uint8))
     if user.type == pa.int64():
         code = user.to_numpy().view(np.uint64)
         if code.max() < NUMERIC_IDS:
             return code, nothing
         user = user.cast(pa.string())
-    offsets = _frozen(buffers.offsets(user))
-    text = _frozen(np.frombuffer(user.buffers()[2] or b"", np.uint8))
+    offsets = read_only(buffers.offsets(user))
+    text = read_only(np.frombuffer(user.buffers()[2] or b"", np.uint8))
     code = encode_ids(offsets, text)
     return code, nothing if code.max() < NUMERIC_IDS else (offsets, text)

@@ -44,7 +44,7 @@ def _moves(histories: Histories, recipe: Recipe) -> tuple[Ints, Floats, Ints]:
     labels, start, end = recipe.labels, histories.time, histories.features[END].to_numpy()
     target = pc.index_in(histories.features[TO].cast(pa.string()), pa.array(labels))
     target = target.fill_null(len(labels)).to_numpy()
-    user = np.repeat(np.arange(len(histories.key)), np.diff(histories.offsets))
+    user = histories.user
     moved = np.flatnonzero((target < len(labels)) & (end < recipe.window.as_of))
     moved = moved[np.lexsort((histories.value[moved], end[moved], start[moved], user[moved]))]
     alike = np.all([np.diff(it[moved]) == 0 for it in (user, start, end, histories.value)], axis=0)

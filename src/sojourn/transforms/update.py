@@ -14,7 +14,7 @@ from sojourn.core.time import Clock
 from sojourn.storage import files
 from sojourn.storage.catalog import Catalog, Layer, Source, events_in, write_catalog
 from sojourn.storage.history import Histories, write_histories
-from sojourn.transforms.compact import Segment, compact
+from sojourn.transforms.compact import CodedSpill, compact
 from sojourn.transforms.layers import (
     layer_folder,
     layers_to_keep,
@@ -22,7 +22,8 @@ from sojourn.transforms.layers import (
     merge_layers,
     recoded,
 )
-from sojourn.transforms.rejects import Reading, rejected_rows, stored_rejects, write_rejects
+from sojourn.transforms.readings import Reading
+from sojourn.transforms.rejects import rejected_rows, stored_rejects, write_rejects
 from sojourn.transforms.spill import Spill
 
 
@@ -34,7 +35,7 @@ class Update:
     kept: list[Layer]
     merged: list[Layer]
     """Those that the new layer replaces."""
-    segments: list[Segment]
+    coded: list[CodedSpill]
     readings: list[Reading]
 
     @classmethod
@@ -62,8 +63,8 @@ class Update:
             {label: code for code, label in enumerate(catalog.labels)},
             catalog.source_codes,
         )
-        segments = [
-            Segment(
+        coded = [
+            CodedSpill(
                 spill.files,
                 np.array([labels[label] for label in spill.labels], np.uint32),
                 np.array([codes[path] for path in spill.paths], np.uint32),
@@ -72,14 +73,14 @@ class Update:
             if spill.files
         ]
         return cls(
-            folder, catalog.model_copy(update={"layers": layers}), kept, merged, segments, readings
+            folder, catalog.model_copy(update={"layers": layers}), kept, merged, coded, readings
         )
 
     def apply(self, bucket: int, clock: Clock) -> Histories:
         """Write the bucket's new layer, and return all of its history."""
         fresh = load_layers(self.folder, self.merged, self.catalog, bucket, clock)
         if self._writes:
-            fresh.append(compact(self.segments, bucket, self.catalog))
+            fresh.append(compact(self.coded, bucket, self.catalog))
         layers = load_layers(self.folder, self.kept, self.catalog, bucket, clock)
         if fresh:
             layers.append(merge_layers(fresh))
@@ -89,8 +90,8 @@ class Update:
 
     def release(self, bucket: int) -> None:
         """Remove spills as they are used up, so that the history takes their room."""
-        for segment in self.segments:
-            segment.files.release(bucket)
+        for spill in self.coded:
+            spill.files.release(bucket)
 
     def finish(self) -> Iterator[pa.Table]:
         """Store the catalog, and return the rejects of all the table's files."""

@@ -38,7 +38,7 @@ class Seen:
             paths, _ = trace(histories, recipe, np.full(len(histories.key), np.inf))
             return cls(recipe, histories.user_id, paths.offsets, paths.position, paths.state)
         state = recipe.rules.action[histories.value]
-        user = np.repeat(np.arange(len(histories.key)), np.diff(histories.offsets))
+        user = histories.user
         rows = np.flatnonzero(
             (state >= 0) & (histories.time >= recipe.axis.first) & (histories.time < window.as_of)
         )

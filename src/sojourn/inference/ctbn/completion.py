@@ -19,7 +19,7 @@ def is_small(network: Network) -> bool:
 
 def last_states(seen: Observations, variables: int) -> Ints:
     """(users, variables) in each one's last row; 0 if it has none."""
-    user = np.repeat(np.arange(len(seen.end)), np.diff(seen.offsets))
+    user = seen.user
     last = np.full(len(seen.end) * variables, -1)
     np.maximum.at(last, user * variables + seen.variable, np.arange(len(user)))
     return np.append(seen.state, 0)[last].reshape(-1, variables)
@@ -27,7 +27,7 @@ def last_states(seen: Observations, variables: int) -> Ints:
 
 def is_whole(observations: Observations, variables: int) -> Bools:
     """(users,) whether every variable is watched from start to end."""
-    user = np.repeat(np.arange(len(observations.end)), np.diff(observations.offsets))
+    user = observations.user
     opens, users = (observations.kind == HOLD) & (observations.time == 0), len(observations.end)
     other = np.bincount(user, ~opens & (observations.kind != JUMP), users)
     return (np.bincount(user, opens, users) == variables) & (other == 0)

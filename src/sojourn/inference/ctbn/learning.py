@@ -96,7 +96,7 @@ def fit_network(
 
 def _crude(declared: Sequence[Declared], seen: Observations) -> tuple[list[Declared], Network]:
     """The possible moves, and a network with no edges whose rates count the changes seen."""
-    user = np.repeat(np.arange(len(seen.end)), np.diff(seen.offsets))
+    user = seen.user
     settled, variables = [], []
     for index, it in enumerate(declared):
         rows, size = np.flatnonzero(seen.variable == index), len(it.states)

@@ -11,7 +11,7 @@ from sojourn.storage.files import open_file
 from sojourn.storage.inputs.columns import Address, Wanted, addresses, locate, select
 from sojourn.storage.inputs.conventions import SAMPLE_ROWS
 from sojourn.storage.inputs.listing import InputFile
-from sojourn.storage.inputs.rows import CHUNK_ROWS, Extent, Layout, Rows, Survey
+from sojourn.storage.inputs.rows import CHUNK_ROWS, Extent, Layout, Preview, Rows
 from sojourn.storage.inputs.times import is_calendar
 from sojourn.storage.inputs.values import as_text
 
@@ -52,12 +52,12 @@ class Ipc(Layout):
                     yield Rows.dense(select(part, self.found), len(part))
 
 
-def survey_parquet(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> Survey:
+def preview_parquet(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> Preview:
     with open_file(file.path) as stream:
         parquet = _open_parquet(stream)
         metadata, schema = parquet.metadata, parquet.schema_arrow
         if not metadata.num_rows:
-            return Survey(Parquet(file.path, {}), wanted, [], [])
+            return Preview(Parquet(file.path, {}), wanted, [], [])
         found = locate(wanted, list(addresses(schema, bool(wanted))), keys)
         groups = range(metadata.num_row_groups)
         times: list[str] = []
@@ -67,10 +67,10 @@ def survey_parquet(file: InputFile, source: Table, wanted: Wanted, keys: Iterabl
     label = found.get(source.label or "", ())
     layout = Parquet(file.path, found, label if len(label) == 1 else ())
     extents = _extents([metadata.row_group(group).num_rows for group in groups], file.size)
-    return Survey(layout, found, extents, times)
+    return Preview(layout, found, extents, times)
 
 
-def survey_ipc(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> Survey:
+def preview_ipc(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> Preview:
     with open_file(file.path) as stream:
         reader = pa.ipc.open_file(stream)
         schema, batches, length = reader.schema, reader.num_record_batches, reader.count_rows()
@@ -80,7 +80,7 @@ def survey_ipc(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[st
     sampled = _needs_sample(schema, found.get(source.dated))
     times = _sample(layout.read(0, None), source.dated) if sampled else []
     lengths = [(length + batch) // batches for batch in range(batches)]
-    return Survey(layout, found, _extents(lengths, file.size), times)
+    return Preview(layout, found, _extents(lengths, file.size), times)
 
 
 def _open_parquet(stream: pa.NativeFile, repetitive: Sequence[str] = ()) -> pq.ParquetFile:

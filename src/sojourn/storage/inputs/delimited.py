@@ -23,7 +23,7 @@ from sojourn.storage.inputs.buffers import characters, lengths, texts, whole, wr
 from sojourn.storage.inputs.columns import Wanted, fold, locate
 from sojourn.storage.inputs.conventions import SAMPLE_ROWS
 from sojourn.storage.inputs.quoting import Quoting
-from sojourn.storage.inputs.rows import VALUE_LENGTH, Layout, Rows, Survey, rejects_table
+from sojourn.storage.inputs.rows import VALUE_LENGTH, Layout, Preview, Rows, rejects_table
 from sojourn.storage.inputs.text import TextFile
 
 _SEPARATORS = ",;\t|"
@@ -106,9 +106,9 @@ class Delimited(Layout):
         return table, ragged
 
 
-def survey_delimited(
+def preview_delimited(
     file: TextFile, head: bytes, source: Table, wanted: Wanted, keys: Iterable[str]
-) -> Survey:
+) -> Preview:
     needed = {fold(name) for name in wanted} - {fold(key) for key in keys}
     header = _find_header(head, needed)
     found = locate(wanted, [(name,) for name in header.names], keys)
@@ -120,7 +120,7 @@ def survey_delimited(
     at = places.get(source.dated)
     times = [] if at is None else [fields[at] for fields in sample if len(fields) == width]
     extents = file.extents(header.size, head, _quoting(header.separator).row_end)
-    return Survey(layout, found, extents, times, commas_likely=header.separator == ";")
+    return Preview(layout, found, extents, times, commas_likely=header.separator == ";")
 
 
 def _lines(text: bytes) -> Iterator[str]:

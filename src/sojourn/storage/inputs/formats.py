@@ -8,17 +8,17 @@ from dataclasses import replace
 from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.sections import Table
 from sojourn.storage.files import open_file
-from sojourn.storage.inputs.columnar import survey_ipc, survey_parquet
+from sojourn.storage.inputs.columnar import preview_ipc, preview_parquet
 from sojourn.storage.inputs.columns import Wanted
 from sojourn.storage.inputs.containers import Member, Sheet, list_members, list_sheets
 from sojourn.storage.inputs.conventions import check_unswapped
-from sojourn.storage.inputs.delimited import survey_delimited
-from sojourn.storage.inputs.json_lines import survey_json_lines
+from sojourn.storage.inputs.delimited import preview_delimited
+from sojourn.storage.inputs.json_lines import preview_json_lines
 from sojourn.storage.inputs.listing import InputFile
-from sojourn.storage.inputs.rows import Survey, blaming, gather
+from sojourn.storage.inputs.rows import Preview, blaming, gather
 from sojourn.storage.inputs.text import TextFile
 
-_COLUMNAR = {b"PAR1": survey_parquet, b"ARROW1": survey_ipc}
+_COLUMNAR = {b"PAR1": preview_parquet, b"ARROW1": preview_ipc}
 _COMPRESSIONS = {
     b"\x1f\x8b": "gzip",
     b"BZh": "bz2",
@@ -35,24 +35,24 @@ _UNREAD = {
 }
 
 
-def survey(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> list[Survey]:
+def preview(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> list[Preview]:
     """One for each table in the file. `keys` are the columns that its partitions supply."""
     with open_file(file.path) as stream:
         magic = stream.read(16)
-    for start, survey_columnar in _COLUMNAR.items():
+    for start, preview_columnar in _COLUMNAR.items():
         if magic.startswith(start):
-            return [survey_columnar(file, source, wanted, keys)]
+            return [preview_columnar(file, source, wanted, keys)]
     if magic.startswith(_ZIP) and (members := list_members(file)) is not None:
-        return [seen for it in members for seen in _survey_inside(it, source, wanted, keys)]
+        return [seen for it in members for seen in _preview_inside(it, source, wanted, keys)]
     if magic.startswith((_ZIP, _OLD_WORKBOOK)):
-        return _survey_workbook(file, source, wanted, keys)
+        return _preview_workbook(file, source, wanted, keys)
     text = TextFile(file.path, file.size, None, source.encoding)
-    return _survey_text(text, magic, source, wanted, keys)
+    return _preview_text(text, magic, source, wanted, keys)
 
 
-def _survey_text(
+def _preview_text(
     text: TextFile, magic: bytes, source: Table, wanted: Wanted, keys: Iterable[str]
-) -> list[Survey]:
+) -> list[Preview]:
     """There is none if it holds only white space."""
     for start, kind in _UNREAD.items():
         if magic.startswith(start):
@@ -66,12 +66,14 @@ def _survey_text(
     if b"\0" in content[:4]:
         raise text.undecodable()
     is_json = re.match(rb"\{|\[\s*[{\]]", content) or re.search(r"\.(nd)?jsonl?\b[^/]*$", text.name)
-    return [(survey_json_lines if is_json else survey_delimited)(text, head, source, wanted, keys)]
+    return [
+        (preview_json_lines if is_json else preview_delimited)(text, head, source, wanted, keys)
+    ]
 
 
-def _survey_inside(
+def _preview_inside(
     part: Member | Sheet, source: Table, wanted: Wanted, keys: Iterable[str]
-) -> list[Survey]:
+) -> list[Preview]:
     with blaming(repr(part.name)):
         with part.open() as stream:
             magic = stream.read(16)
@@ -79,19 +81,19 @@ def _survey_inside(
             raise DataError("only text is read from inside an archive. Unpack it.")
         encoding = source.encoding if isinstance(part, Member) else "utf-8"
         text = TextFile(part.file.path, part.size, None, encoding, part)
-        return _survey_text(text, magic, source, wanted, keys)
+        return _preview_text(text, magic, source, wanted, keys)
 
 
-def _survey_workbook(
+def _preview_workbook(
     file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]
-) -> list[Survey]:
+) -> list[Preview]:
     """The sheets that the job names, or else the one that holds its columns."""
-    found: dict[str, Survey] = {}
+    found: dict[str, Preview] = {}
     lacking = []
     for sheet in list_sheets(file, source.sheet):
         try:
             found |= dict(
-                zip([sheet.name], _survey_inside(sheet, source, wanted, keys), strict=False)
+                zip([sheet.name], _preview_inside(sheet, source, wanted, keys), strict=False)
             )
         except ConfigError as error:
             lacking.append(error)

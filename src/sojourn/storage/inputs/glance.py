@@ -5,7 +5,7 @@ import pyarrow as pa
 from sojourn.core.errors import DataError
 from sojourn.core.sections import Table
 from sojourn.storage.inputs.buffers import texts
-from sojourn.storage.inputs.formats import survey
+from sojourn.storage.inputs.formats import preview
 from sojourn.storage.inputs.listing import partitions
 from sojourn.storage.inputs.plan import list_input
 from sojourn.storage.inputs.rows import blaming, gather
@@ -20,7 +20,7 @@ def glance(source: Table, output: str | None) -> dict[str, pa.Array]:
     for file in sorted(files, key=lambda it: -it.size):
         with blaming(file.path):
             keys = partitions(file.path)
-            tables = [it for it in survey(file, source, {}, keys) if it.extents and it.found]
+            tables = [it for it in preview(file, source, {}, keys) if it.extents and it.found]
             if not tables:
                 continue
             largest = max(tables, key=lambda it: sum(part.estimated_rows for part in it.extents))

@@ -19,7 +19,7 @@ from sojourn.kernels.words import WORD
 from sojourn.storage.inputs.buffers import texts, wrap
 from sojourn.storage.inputs.columns import Address, Wanted, locate
 from sojourn.storage.inputs.conventions import SAMPLE_ROWS
-from sojourn.storage.inputs.rows import VALUE_LENGTH, Layout, Rows, Survey, rejects_table
+from sojourn.storage.inputs.rows import VALUE_LENGTH, Layout, Preview, Rows, rejects_table
 from sojourn.storage.inputs.text import TextFile
 from sojourn.storage.inputs.values import as_text
 
@@ -63,10 +63,10 @@ class JsonLines(Layout):
         return Rows(columns, row, length, rejects)
 
 
-def _tree(addresses: Sequence[Address]) -> scanning.Keys:
+def _tree(addresses: Sequence[Address]) -> scanning.KeyTree:
     nodes = list(dict.fromkeys([(), *(it[:n] for it in addresses for n in range(len(it) + 1))]))
     names = [(node or ("",))[-1].encode(errors="replace") for node in nodes]
-    return scanning.Keys(
+    return scanning.KeyTree(
         np.array([nodes.index(node[:-1]) for node in nodes]),
         np.array([addresses.index(node) if node in addresses else -1 for node in nodes]),
         np.cumsum([0, *map(len, names)]),
@@ -89,9 +89,9 @@ def _column(data: Array, cells: Sequence[Ints], exact: bool) -> pa.Array:
     return text if exact else text.cast(pa.float64())
 
 
-def survey_json_lines(
+def preview_json_lines(
     file: TextFile, head: bytes, source: Table, wanted: Wanted, keys: Iterable[str]
-) -> Survey:
+) -> Preview:
     if not (first := _records(head, 1)):
         raise DataError("this is not JSON Lines. Save it with one whole object on each line.")
     try:
@@ -105,7 +105,7 @@ def survey_json_lines(
     dated = layout.rows(head).columns[source.dated] if source.dated in found else texts([])
     times = as_text(dated[:SAMPLE_ROWS]).drop_null().to_pylist()
     extents = file.extents(0, head, lambda data, at: data.find(b"\n", at) + 1 or None)
-    return Survey(layout, found, extents, times)
+    return Preview(layout, found, extents, times)
 
 
 def _record(line: bytes) -> Record | None:

@@ -13,10 +13,10 @@ from sojourn.storage.inputs.buffers import texts
 from sojourn.storage.inputs.columns import Wanted, fold, wanted_columns
 from sojourn.storage.inputs.conventions import check_readable, decide
 from sojourn.storage.inputs.events import Events, clean
-from sojourn.storage.inputs.formats import survey
+from sojourn.storage.inputs.formats import preview
 from sojourn.storage.inputs.listing import InputFile, find_duplicates, list_files, partitions
 from sojourn.storage.inputs.payload import decimal_mark
-from sojourn.storage.inputs.rows import CHUNK_ROWS, Extent, Layout, Rows, Survey, blaming, gather
+from sojourn.storage.inputs.rows import CHUNK_ROWS, Extent, Layout, Preview, Rows, blaming, gather
 from sojourn.storage.inputs.times import Convention
 
 _SAMPLED_FILES = 200
@@ -84,17 +84,19 @@ def plan_files(
     """Reads the start of each file, and more only if that leaves the times in doubt."""
     wanted = wanted_columns(source, features)
 
-    def look(file: InputFile) -> list[tuple[Survey, dict[str, str]]]:
+    def look(file: InputFile) -> list[tuple[Preview, dict[str, str]]]:
         with blaming(file.path):
             keys = partitions(file.path)
-            return [(it, _constants(wanted, it, keys)) for it in survey(file, source, wanted, keys)]
+            return [
+                (it, _constants(wanted, it, keys)) for it in preview(file, source, wanted, keys)
+            ]
 
     looks = list(map_threads(look, files, readers(source.path or "")))
-    surveys = {file.path: seen for file, seen in zip(files, looks, strict=True) if seen}
-    skipped = {file.path: "empty" for file in files if file.path not in surveys}
-    files = [file for file in files if file.path in surveys]
+    previews = {file.path: seen for file, seen in zip(files, looks, strict=True) if seen}
+    skipped = {file.path: "empty" for file in files if file.path not in previews}
+    files = [file for file in files if file.path in previews]
     duplicates = find_duplicates(
-        files, {path: (*it[0][1].items(),) for path, it in surveys.items()}
+        files, {path: (*it[0][1].items(),) for path, it in previews.items()}
     )
     files = [file for file in files if file.path not in duplicates]
     splits = [
@@ -102,23 +104,23 @@ def plan_files(
         for file in files
         for index, (extent, layout, constants) in enumerate(
             (extent, seen.layout, constants)
-            for seen, constants in surveys[file.path]
+            for seen, constants in previews[file.path]
             for extent in seen.extents
         )
     ]
-    convention = known or _convention(source, splits, [it for of in surveys.values() for it in of])
+    convention = known or _convention(source, splits, [it for of in previews.values() for it in of])
     decided = tuple(replace(split, convention=convention) for split in splits)
     return Plan(tuple(files), duplicates, skipped, decided, convention)
 
 
 def _convention(
-    source: Table, splits: list[Split], surveys: list[tuple[Survey, dict[str, str]]]
+    source: Table, splits: list[Split], previews: list[tuple[Preview, dict[str, str]]]
 ) -> Convention:
-    step = 1 + len(surveys) // _SAMPLED_FILES
-    times = [time for seen, _ in surveys for time in seen.times[::step]]
-    times += [constants[source.dated] for _, constants in surveys if source.dated in constants]
+    step = 1 + len(previews) // _SAMPLED_FILES
+    times = [time for seen, _ in previews for time in seen.times[::step]]
+    times += [constants[source.dated] for _, constants in previews if source.dated in constants]
     sample = texts(times)
-    commas_likely = any(seen.commas_likely for seen, _ in surveys)
+    commas_likely = any(seen.commas_likely for seen, _ in previews)
     convention = decide(sample, _column(splits, source.dated), source, commas_likely)
     check_readable(sample, _column(splits, source.dated), source, convention)
     if amount := source.payload.get(AMOUNT):
@@ -134,7 +136,7 @@ def read_split(split: Split) -> Iterator[Events]:
             yield clean(rows, split.source, split.features, split.convention)
 
 
-def _constants(wanted: Wanted, seen: Survey, keys: Mapping[str, str]) -> dict[str, str]:
+def _constants(wanted: Wanted, seen: Preview, keys: Mapping[str, str]) -> dict[str, str]:
     by_fold = {fold(key): value for key, value in keys.items()}
     return {name: by_fold[fold(name)] for name in wanted if name not in seen.found}
 

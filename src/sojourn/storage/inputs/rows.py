@@ -60,7 +60,7 @@ class Layout(ABC):
         """The rows of one extent, in order."""
 
 
-class Survey(NamedTuple):
+class Preview(NamedTuple):
     """What a quick look at a file shows."""
 
     layout: Layout
