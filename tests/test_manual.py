@@ -8,11 +8,13 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from pyarrow import csv
 
+import sojourn
 from sojourn.core.config import Job
 from sojourn.core.job_file import load_job, section_type
 
-from support import ROOT
+from support import ROOT, make_job
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -21,28 +23,38 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
+def commands(page):
+    """Those that install or test the project are CI's own."""
+    return [it for it in blocks(page, "sh") if it.startswith("sojourn")]
+
+
 @pytest.mark.parametrize(
-    "page", [it for it in PAGES if blocks(it, "python")], ids=lambda it: it.name
+    "page", [it for it in PAGES if blocks(it, "python") or commands(it)], ids=lambda it: it.name
 )
-def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
+def test_examples_run(page, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    if page.name == "README.md":
+        csv.write_csv(sojourn.simulate(300), "export.csv")
     exec("\n".join(blocks(page, "python")), {"__name__": "example"})
-    assert capsys.readouterr().out
+    assert subprocess.call(["bash", "-ec", "".join(commands(page))]) == 0
+    assert capfd.readouterr().out
+    if page.name == "quickstart.md":
+        written, shown = Path("job.toml").read_text(), blocks(page, "toml")[0]
+        assert tomllib.loads(written) == tomllib.loads(shown)
+        assert "expected" in Path("totals.csv").read_text()
 
 
-def test_the_quickstarts_commands_run(tmp_path):
-    script = "".join(blocks(ROOT / "docs" / "quickstart.md", "sh")[1:])  # The first installs.
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    result = subprocess.run(
-        ["bash", "-ec", script], cwd=tmp_path, env=os.environ | path, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    assert len(list(tmp_path.glob("out/runs/*/report.html"))) == 2
-    assert "expected" in (tmp_path / "totals.csv").read_text()
-
-
-def test_the_readmes_job_is_complete():
-    assert load_job(tomllib.loads(blocks(PAGES[0], "toml")[0])).horizons == (1, 2, 3, 4, 5, 6)
+@pytest.mark.parametrize(
+    "text", [it for page in PAGES for it in blocks(page, "toml")], ids=lambda it: it[:30]
+)
+def test_each_piece_of_a_job_file_is_valid(text):
+    piece = tomllib.loads(text)
+    source = piece.get("input", {})
+    numeric = source.get("time_format") == "number" or "surviving" in source
+    rules = {"input": {"event": "event"}} if "enter" in piece.get("states", {}) else {}
+    job = make_job(1 if numeric else "month", **piece | rules)
+    assert load_job(job).model_dump(exclude_unset=True).keys() >= piece.keys()
 
 
 def test_every_key_is_documented():

@@ -43,11 +43,11 @@ class Sheet:
 
     @property
     def size(self) -> int:
-        return len(_sheet_as_csv(self))
+        return len(_as_csv(_content(self.file), self.name))
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        yield io.BytesIO(_sheet_as_csv(self))
+        yield io.BytesIO(_as_csv(_content(self.file), self.name))
 
 
 def list_members(file: InputFile) -> list[Member] | None:
@@ -68,7 +68,7 @@ def list_members(file: InputFile) -> list[Member] | None:
 
 
 def list_sheets(file: InputFile, chosen: tuple[str, ...]) -> list[Sheet]:
-    with _workbook(file) as book:
+    with _workbook(_content(file)) as book:
         kinds = {it.name: it.typ for it in book.sheets_metadata}
     names = [name for name, kind in kinds.items() if kind == type(kind).WorkSheet]
     for name in set(chosen) - set(names):
@@ -76,24 +76,31 @@ def list_sheets(file: InputFile, chosen: tuple[str, ...]) -> list[Sheet]:
     return [Sheet(file, name) for name in names if name in chosen or not chosen]
 
 
+def _content(file: InputFile) -> bytes:
+    with open_file(file.path) as stream:
+        return stream.read()
+
+
 @contextmanager
-def _workbook(file: InputFile) -> Iterator[Any]:
+def _workbook(content: bytes) -> Iterator[Any]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with open_file(file.path) as stream, CalamineWorkbook.from_filelike(stream) as book:
+        with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
             yield book
     except CalamineError as error:
         raise DataError(f"this workbook cannot be read: {error}. Save it again as xlsx.") from None
 
 
 @lru_cache(maxsize=2)
-def _sheet_as_csv(sheet: Sheet) -> bytes:
+def _as_csv(content: bytes, sheet: str) -> bytes:
+    """Kept by content, since a run opens a sheet several times and the next may find it edited."""
     text = io.StringIO()
-    with _workbook(sheet.file) as book:
-        cells = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
-        for row in cells.iter_rows() if cells.start else ():
-            csv.writer(text).writerow(map(_spell, row))
+    with _workbook(content) as book:
+        cells = book.get_sheet_by_name(sheet, load_merged_cells=False)
+        csv.writer(text).writerows(
+            map(_spell, row) for row in (cells.iter_rows() if cells.start else ())
+        )
     return text.getvalue().encode()
 
 
