@@ -6,6 +6,7 @@ from functools import cached_property, partial, reduce
 
 import numpy as np
 
+from sojourn.core.arrays import Keys
 from sojourn.core.statistics import Statistics
 from sojourn.inference.newton import Derivatives
 from sojourn.inference.passes import Partition, fold, side_by_side
@@ -68,15 +69,23 @@ class Population:
         cells = len(self.layout.graph.states) ** 2 * (2 + len(self.features))
         limit = min(max(_SAMPLE_CELLS // max(cells, 1), _MIN_SAMPLE), MAX_SAMPLE)
 
-        def draw(users: Statistics) -> tuple[Statistics, int]:
+        def rank(users: Statistics) -> tuple[Keys, int]:
+            return np.sort(users.key * _SHUFFLE)[:limit], len(users)
+
+        def lowest(parts: list[tuple[Keys, int]]) -> tuple[Keys, int]:
+            ranks, sizes = zip(*parts, strict=True)
+            return np.sort(np.concatenate(ranks))[:limit], sum(sizes)
+
+        # A pass for the keys alone spares holding many partitions' dense counts at once.
+        ranks, size = fold(self.partitions, rank, lowest, self.threads)
+
+        def draw(users: Statistics) -> Statistics:
             wanted = {name: it for name, it in users.features.items() if name in self.features}
-            return _first(replace(users, features=wanted), limit), len(users)
+            chosen = np.flatnonzero(users.key * _SHUFFLE <= ranks.max(initial=0))
+            return replace(users, features=wanted)[chosen]
 
-        def combine(parts: list[tuple[Statistics, int]]) -> tuple[Statistics, int]:
-            samples, sizes = zip(*parts, strict=True)
-            return _first(Statistics.concatenate(samples), limit), sum(sizes)
-
-        return fold(self.partitions, draw, combine, self.threads)
+        sample = fold(self.partitions, draw, Statistics.concatenate, self.threads)
+        return sample[np.argsort(sample.key * _SHUFFLE)[:limit]], size
 
 
 def sweep_batches(users: Iterable[Batch], evaluate: Evaluate) -> Derivatives:
@@ -85,7 +94,3 @@ def sweep_batches(users: Iterable[Batch], evaluate: Evaluate) -> Derivatives:
 
 def _add(parts: Iterable[Derivatives]) -> Derivatives:
     return reduce(lambda total, part: Derivatives(*map(np.add, total, part)), parts)
-
-
-def _first(users: Statistics, limit: int) -> Statistics:
-    return users[np.argsort(users.key * _SHUFFLE)[:limit]]
