@@ -1,6 +1,7 @@
 """`init` then `run`, with no edit, on exports as each product writes them."""
 
 import csv
+import itertools
 import json
 import random
 import tomllib
@@ -117,6 +118,43 @@ EXPORTS = {
         "end_time": f"{time + timedelta(minutes=5):%Y-%m-%d %H:%M:%S} UTC",
         "email": user,
     },
+    "shopify.csv": lambda n, user, time: {
+        "Name": f"#{1000 + n}",
+        "Email": user,
+        "Financial Status": "paid",
+        "Created at": f"{pacific(time):%Y-%m-%d %H:%M:%S %z}",
+        "Cancelled at": None if n % 30 else f"{pacific(time + LATER):%Y-%m-%d %H:%M:%S %z}",
+        "Id": 5_000_000_000 + n,
+        "Employee": None if n % 3 else f"till {n % 2}",
+        "Device ID": None if n % 3 else n % 2,
+    },
+    "charges.json": lambda n, user, time: {
+        "id": f"ch_{n}",
+        "billing_details": {"address": {"state": "Texas" if n % 2 else "Ohio"}},
+        "created": int(time.timestamp()),
+        "customer": user,
+        "metadata": {} if n % 3 else {"user_id": n % 50},
+    },
+    "posthog.json": lambda n, user, time: {
+        "event": "$pageview" if n % 2 else "booked",
+        "properties": {"start_date": str(time + LATER), "end_date": str(time + 2 * LATER)},
+        "timestamp": time.isoformat(),
+        "distinct_id": f"{user}-{n % 2}",
+        "person_id": user,
+    },
+    "addresses.csv": lambda n, user, time: {
+        "Order Date": f"{time:%m/%d/%Y}",
+        "N° client": user,
+        "City": "Paris",
+        "State": "Texas" if n % 2 else "Ohio",
+    },
+    "soft deletes.csv": lambda n, user, time: {
+        "user_id": user,
+        "registered_at": str(START),
+        "created_at": str(time),
+        "deleted_at": None,
+    },
+    "months.csv": lambda n, user, time: {"id_cliente": user, "month": f"{time:%Y%m}"},
     "other language.csv": lambda n, user, time: {
         "Beleg": 5000 + n,
         "Betrag": f"{n % 70},50",
@@ -140,6 +178,68 @@ def test_each_export_gives_the_statistics_of_a_clean_log(tmp_path, clean, name):
     records += records[:20] * name.startswith("mixpanel")
     draft = sojourn.init(save(tmp_path / name, records), tmp_path / "job.toml")
     assert statistics_by_user(sojourn.summarize(draft.path)) == clean
+
+
+def test_a_folders_date_gives_way_to_the_times_in_it(tmp_path):
+    for month, rows in itertools.groupby(events(), lambda row: f"{row[1]:%Y-%m}-01"):
+        (folder := tmp_path / "log" / f"date={month}").mkdir(parents=True)
+        save(folder / "part.csv", [{"user": user, "created_at": time} for user, time in rows])
+    assert (
+        load_job(sojourn.init(tmp_path / "log", tmp_path / "job.toml").path).input.time
+        == "created_at"
+    )
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "none"),
+    [
+        ("registration_date", "cancellation_date", "N/A"),
+        ("Date Joined", "Date Left", "-"),
+        ("created_at", "deleted_at", "0000-00-00 00:00:00"),
+        ("starts_at", "ends_at", "None"),
+        ("subscriptions.started_at", "subscriptions.cancelled_at", ""),
+        ("Vertragsbeginn", "Vertragsende", ""),
+        ("date_debut", "date_fin", ""),
+    ],
+)
+def test_a_table_of_customers_is_read_as_spells(tmp_path, start, end, none):
+    def record(n):
+        joined = START + timedelta(10 * n)
+        dates = {start: joined, end: joined + 2 * LATER if n % 2 else none}
+        person = {"customers.id": n, "customers.company": "abc"[n % 3]}
+        return person | dates | {"last_login": joined + LATER}
+
+    log = save(tmp_path / "customers.csv", [record(n) for n in range(45)])
+    run = sojourn.summarize(sojourn.init(log, tmp_path / "job.toml").path)
+    assert (run.job.input.time, run.job.input.end, run.manifest.rows.rejected) == (start, end, {})
+    assert [statistics_by_user(run)[it]["state"] for it in "01"] == ["active", "inactive"]
+
+
+def test_a_monthly_snapshot_takes_its_state_from_a_flag(tmp_path):
+    rows = [
+        {"customer": user, "month": f"2023-{month:02}-01", "is_active": month <= user}
+        for user in range(1, 9)
+        for month in range(1, 13)
+    ]
+    draft = sojourn.init(save(tmp_path / "log.csv", rows), tmp_path / "job.toml")
+    assert statistics_by_user(sojourn.summarize(draft.path))["3"]["counts"]["True", "False"] == 1
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "cure"),
+    [
+        ("customer,signup_date", "c{n},2024-01-{day:02}", "one row.*--end"),
+        ("date,active_users", "2024-01-{day:02},10{bit}", "--user.*Totals"),
+        ("a,2024-01-01", "u{bit},2024-01-{day:02}", "names the columns"),
+        ("user,year,month", "u{bit},2024,{day}", "Join them"),
+        ("id,start,stop,status", "{n},0,{day},{bit}", "censored.*`to`"),
+    ],
+)
+def test_a_table_that_would_be_misread_as_a_log_is_refused(tmp_path, header, row, cure):
+    rows = [row.format(n=n, day=n % 12 + 1, bit=n % 2) for n in range(30)]
+    (tmp_path / "log.csv").write_text("\n".join([header, *rows]))
+    with pytest.raises(sojourn.ConfigError, match=cure):
+        sojourn.init(tmp_path / "log.csv", tmp_path / "job.toml")
 
 
 def test_an_id_that_json_holds_as_a_fraction_keeps_every_digit(tmp_path, clean):

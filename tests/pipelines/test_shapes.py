@@ -30,12 +30,15 @@ def write(path, header, rows):
 
 
 @pytest.mark.parametrize("as_of", [None, 400])
-@pytest.mark.parametrize("layout", ["censored rows", "a row for each possible move"])
+@pytest.mark.parametrize("layout", ["censored rows", "survival", "a row for each possible move"])
 def test_multistate_rows_give_the_statistics_of_the_event_log(tmp_path, layout, as_of):
     moves = ebmt_moves()
     if layout == "censored rows":
         header = "id,from,to,entry,exit"
         rows = [(user, a, "cens" if a == b else b, *times) for user, a, b, *times in moves]
+    elif layout == "survival":
+        header = "id,istate,event,tstart,tstop"
+        rows = [(user, a, "censor" if a == b else b, *times) for user, a, b, *times in moves]
     else:
         header, edges = "id,from,to,Tstart,Tstop,time,status", {it[1:3] for it in moves}
         rows = [

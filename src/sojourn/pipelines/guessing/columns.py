@@ -12,8 +12,9 @@ from sojourn.core.arrays import Floats
 from sojourn.core.sections import Table
 from sojourn.storage.inputs.clock import EARLIEST, LATEST
 from sojourn.storage.inputs.dates import ORDERS
+from sojourn.storage.inputs.payload import NOTHING
 from sojourn.storage.inputs.times import COMMA, POINT, Convention, is_calendar, read_times, readings
-from sojourn.storage.inputs.values import as_text, parse_numbers
+from sojourn.storage.inputs.values import as_text, keep_where, matches, parse_numbers
 
 _TIME_WORDS = re.compile(
     r"\b(\w*time|timestamp|ts|\w*date|datum|fecha|day|month|year|at|on|when|created|epoch"
@@ -35,6 +36,10 @@ class Column:
         name = f"{above[-1]} {last}" if above and len(last) < 3 else last
         return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
 
+    @property
+    def depth(self) -> int:
+        return self.name.count(".")
+
     def rank(self, *patterns: str) -> int | None:
         """The first pattern that fits all of its words."""
         return next((at for at, it in enumerate(patterns) if re.fullmatch(it, self.words)), None)
@@ -45,8 +50,7 @@ class Column:
             text = as_text(self.values)
         except pa.ArrowException:  # Raw bytes, which can have no role.
             return pa.nulls(len(self.values), pa.string())
-        missing = pc.is_in(pc.utf8_lower(text), pa.array(["null", "na", "nan", "nat", r"\n"]))
-        return pc.if_else(missing, pa.scalar(None, pa.string()), text)
+        return keep_where(text, ~matches(text, NOTHING))
 
     @property
     def filled(self) -> int:

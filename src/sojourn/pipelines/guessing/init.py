@@ -35,7 +35,7 @@ def init(events: str, job: Path, given: Mapping[str, Any], replace: bool) -> Dra
     source = _input(events, {it.key: it.value for it in guesses if it.used}, period)
     if source.surviving:
         source = source.model_copy(update={"user": source.time, "state": None})
-    guesses += guess_timing(source, plan_input(source, output=output), period)
+    guesses += guess_timing(source, plan_input(source, output=output), period, "user" in keys)
     draft = Draft(str(job), (Guess("path", _from(folder, events), ""), *guesses), _OUTPUT)
     folder.mkdir(parents=True, exist_ok=True)
     job.write_text(draft.text, "utf-8")

@@ -10,53 +10,15 @@ from sojourn.core.arrays import Floats
 from sojourn.core.errors import ConfigError
 from sojourn.core.limits import MAX_STATES
 from sojourn.core.time import DAY
+from sojourn.pipelines.guessing import names
 from sojourn.pipelines.guessing.columns import Column
 from sojourn.pipelines.guessing.draft import Guess
+from sojourn.storage.inputs.buffers import texts
 from sojourn.storage.inputs.columns import locate
 from sojourn.storage.inputs.times import DAY_NUMBERS
 
-# Each is a list of patterns for a column's words, best first.
-_PERSON = (
-    "(customer|cust|account|member|subscriber|client|donor|patient|person|player|visitor|buyer"
-    "|student|employee|subject|author|organi[sz]ation|org|company|tenant|kunden?|cliente|usuario)"
-)
-_ID = " ?(id|uuid|key|number|num|nummer|no|nr|ref|code|hash)"
-_USERS = (
-    "user pseudo id",
-    "distinct id",
-    f"user({_ID})?|uid",
-    _PERSON + _ID,
-    _PERSON,
-    f"(.* )?(user|{_PERSON}){_ID}|ptnum|pid",
-    "(anonymous|device|amplitude) id",
-    f"((user|{_PERSON}) ?)?(e ?mail|name|login)",
-)
-_TIMES = (
-    "event (timestamp|time)",
-    "timestamp|time|ts|date ?time|occurred( at)?",
-    "((event|activity|order|invoice|purchase|transaction|visit) ?)?(date|time|day)",
-    "created( at| on| date)?",
-    ".*",
-)
-_NOT_THE_EVENT = re.compile(
-    r"receiv|sent|load|process|ingest|insert|updat|modif|export|sync|first|previous|sign|regist"
-    r"|birth|join|cancel|trial|due|ship|deliver|current"
-)
-_STARTS = (
-    r"((subscription|contract|valid|effective|active) ?)?(t ?)?(start(ed)?|begin|from|since|entry)"
-    r"( ?(date|time|at|on))?",
-    r"(date |period )?(start|from)|(signup|sign up|signed up|subscribed|join(ed)?)( date| at)?",
-)
-_ENDS = (
-    "ended( at| on| date)?",
-    r"((subscription|contract|valid|effective|active) ?)?(t ?)?(end|stop|to|until|through|exit)"
-    r"( ?(date|time|at|on))?",
-    r"(date |period )?(end|to)|(churn(ed)?|expir(y|es|ation))( date| at| on)?",
-    r"cancel(l?ed|lation)?( date| at| on)?",
-)
-_AXES = ("time|t|step|period|wave|tick", "(day|week|month|year)s?( .*)?", "age|visit|seq(uence)?")
-_LIFECYCLE = re.compile(r"(?i)(in)?active|trial(ing)?|churn(ed)?|(un)?subscribed|lapsed|dormant")
 _FEWEST_NAMED = 0.15
+_LEAST_LONG_ID = 100_000
 
 
 def guess_roles(columns: list[Column], given: Mapping[str, Any]) -> list[Guess]:
@@ -77,20 +39,27 @@ def _rows_of_users(columns: list[Column], named: Mapping[str, Column]) -> Iterat
     others = [it for it in columns if it is not time]
     user = named.get("user") or _user(others)
     others = [it for it in others if it is not user]
-    yield Guess("user", user.name, f"such as {''.join(user.distinct[:1])[:40]}")
+    yield Guess("user", user.name, _about_user(user))
     source, target = (_best(others, f"{it}( state)?|state {it}") for it in ("from", "to"))
+    if not source and (source := _best(others, "istate")):  # As R's survival names them.
+        target = _best(others, "event|status")
     moves = source and target and source.instants is None and len(target.distinct) <= MAX_STATES
+    # What is nested below a row's own time describes something else, such as a discount.
+    own = time.rank(*names.TIMES[:-1], *names.STARTS) is not None
+    level = [it for it in others if not own or it.depth <= time.depth]
     start = named.get("time") or _best(
-        [time, *others], *_STARTS, among=_are_times(time), but=source
+        [time, *level], *names.STARTS, among=_are_times(time), but=source
     )
-    end = named.get("end") or _end(others, start or time, user, target if moves else None)
+    end = named.get("end")
+    if not end and (moves or not _is_log(others, time)):
+        end = _end(level, start or time, user, target if moves else None)
     time = start if start and end else time
+    if end and not moves and time.instants is None and "end" not in named:
+        _refuse_censoring(others, end)
 
     yield Guess("time", time.name, "when a row starts" if end else "when a row happened")
     if time.instants is None and time.numbers is not None:
-        days = "date" in time.words and 20_000 < np.nanmedian(time.numbers) < 80_000
-        what = "a spreadsheet's day numbers" if days else "a plain numeric axis"
-        yield Guess("time_format", DAY_NUMBERS if days else "number", f"the times are {what}")
+        yield _numeric_format(time, time.numbers)
     elif time.instants is not None and (time.instants % DAY > 0).any():
         yield Guess("timezone", "Europe/Paris", "where days begin; the default is UTC", used=False)
     if source and target and moves and end:
@@ -108,6 +77,15 @@ def _rows_of_users(columns: list[Column], named: Mapping[str, Column]) -> Iterat
     yield from _extras(others, bool(end))
 
 
+def _numeric_format(time: Column, numbers: Floats) -> Guess:
+    # On a plain axis, 88 empty steps would lie between December and January.
+    if all(re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])", it) for it in time.distinct):
+        return Guess("time_format", "%Y%m", "the times are a year and a month")
+    if "date" in time.words and 20_000 < np.nanmedian(numbers) < 80_000:
+        return Guess("time_format", DAY_NUMBERS, "the times are a spreadsheet's day numbers")
+    return Guess("time_format", "number", "the times are a plain numeric axis")
+
+
 def _best(
     columns: Iterable[Column], *patterns: str, among: Any = bool, but: Column | None = None
 ) -> Column | None:
@@ -117,7 +95,7 @@ def _best(
     ]
     return min(
         fitting,
-        key=lambda it: (it.rank(*patterns), it.name.count("."), -len(it.distinct)),
+        key=lambda it: (it.rank(*patterns), it.depth, -len(it.distinct)),
         default=None,
     )
 
@@ -133,22 +111,46 @@ def _axis(column: Column, like: Column) -> Floats | None:
 def _time(columns: list[Column]) -> Column:
     full = [it for it in columns if 2 * it.filled > len(it.text)]
     dates = [it for it in full if it.instants is not None]
-    likely = [it for it in dates if not _NOT_THE_EVENT.search(it.words) and it.rank(*_ENDS) is None]
+    likely = [
+        it
+        for it in dates
+        if not names.NOT_THE_EVENT.search(it.words) and it.rank(*names.ENDS) is None
+    ]
     numbers = [it for it in full if it.numbers is not None]
     found = (
-        _best(likely or dates, *_TIMES)
-        or _best(numbers, *_AXES, *_STARTS, ".*date.*")
-        or _best(full, *_TIMES[:-1])  # Reading it will say what is wrong with it.
+        _best(likely or dates, *names.TIMES)
+        or _best(numbers, *names.AXES, *names.STARTS, ".*date.*")
+        or _best(full, *names.TIMES[:-1])  # Reading it will say what is wrong with it.
     )
     if not found:
         raise ConfigError(f"No column looks like a time. {_choices(columns, 'time')}")
-    return found
+    if Column("time", texts([found.name]), found.source).instants is not None:
+        raise ConfigError(
+            f"The first row holds the time {found.name!r}, so it is no header. "
+            "Add a line above it that names the columns."
+        )
+    if found.words == "year" and _best(numbers, "month"):
+        raise ConfigError(
+            f"The date is split over {found.name!r} and other columns. Join them into one, "
+            "or count whole years with --time."
+        )
+    return _best(likely, *names.TIMES, among=lambda it: _lies_in(it, found)) or found
+
+
+def _lies_in(column: Column, partition: Column) -> bool:
+    """A folder's day or month is coarser than the times of the rows in it."""
+    if len(partition.distinct) > 1 or column.instants is None or partition.instants is None:
+        return False
+    days = np.nanmedian(column.instants) / DAY - np.nanmax(partition.instants) / DAY
+    return len(column.distinct) > 1 and bool(0 <= days < 31)
 
 
 def _user(columns: list[Column]) -> Column:
     """Exports of web analytics leave most rows without the id of a signed-in user."""
     full = [it for it in columns if it.filled >= _FEWEST_NAMED * len(it.text)]
     repeating = [it for it in full if len(it.distinct) < it.filled]
+    # An id in a row's metadata, or that of the clerk, is on fewer rows than the customer's.
+    most = max((it.filled for it in full if it.rank(*names.USERS) is not None), default=0)
     # Prices are numbers with a fraction, and so are some ids, but those are long.
     ids = [
         it
@@ -157,21 +159,62 @@ def _user(columns: list[Column]) -> Column:
         and not any(re.fullmatch(r"-?\d+[.,]\d{1,4}", x) for x in it.distinct)
     ]
     found = (
-        _best(full, *_USERS[:-1])
+        _best(full, *names.USERS, among=lambda it: it.filled > 0.8 * most)
+        or _best(full, *names.STAND_INS)
         or _best(repeating, "id")
-        or _best(full, _USERS[-1], "id")
-        or _best(ids, ".*id", ".*")
+        or _best(full, *names.LABELS, "id")
+        or _best(ids, ".*id")
+        # Short numbers under any other name are counts or measurements, as a rule.
+        or _best(ids, ".*", among=lambda it: it.numbers is None or _are_long(it.numbers))
     )
     if not found:
-        raise ConfigError(f"No column looks like a user. {_choices(columns, 'user')}")
+        raise ConfigError(
+            f"No column looks like a user. {_choices(columns, 'user')} Totals cannot be read, "
+            "except as a survival table: a row for each age of one cohort, with how many are left."
+        )
     return found
+
+
+def _are_long(numbers: Floats) -> bool:
+    return bool(np.nanmedian(numbers) >= _LEAST_LONG_ID)
+
+
+def _about_user(user: Column) -> str:
+    example, empty = "".join(user.distinct[:1])[:40], 1 - user.filled / len(user.text)
+    return f"such as {example}" + f"; {empty:.0%} of rows have none" * (empty >= 0.01)
+
+
+def _is_log(columns: list[Column], time: Column) -> bool:
+    """Then other dates and states are properties of an event, and not of its user."""
+    stamped = time.instants is not None and time.rank(*names.TIMES[:2]) is not None
+    return stamped and bool(_best(columns, *names.EVENTS))
+
+
+def _refuse_censoring(columns: list[Column], end: Column) -> None:
+    flag = _best(columns, "status|event|death|dead|censor(ed)?|churn(ed)?")
+    if flag and len(flag.distinct) == 2 and end.filled == len(end.text):
+        raise ConfigError(
+            f"{flag.name!r} seems to say which rows were censored, but as spells all would end at "
+            f"{end.name!r}. Add the columns `from` and `to`, with `to` empty in a censored row. "
+            "If every row does end, say so with --end."
+        )
 
 
 def _end(columns: list[Column], start: Column, user: Column, but: Column | None) -> Column | None:
     """Not the end of a short session, nor a date that all of a user's events repeat."""
-    end = _best(columns, *_ENDS, among=lambda it: not it.filled or _are_times(start)(it), but=but)
+    end = _best(
+        columns, *names.ENDS, among=lambda it: not it.filled or _are_times(start)(it), but=but
+    )
+    begun = start.rank(*names.STARTS) is not None
     if not end or not end.filled:
-        return end if start.rank(*_STARTS) is not None else None
+        # A signup date that a user's events repeat starts no spell.
+        starts = set(zip(user.text.to_pylist(), start.text.to_pylist(), strict=True))
+        return end if begun and 2 * len(starts) > start.filled else None
+    # An order that was never cancelled does not make its buyer active for ever.
+    unended = user.text.filter(end.text.is_null()).drop_null()
+    sold = _best(columns, names.OF_AN_ORDER) or end.words.startswith("closed")
+    if not begun and (sold or len(unended) > 1.5 * len(unended.unique())):
+        return None
     begins, ends = _axis(start, start), _axis(end, start)
     if begins is None or ends is None or not (known := np.isfinite(ends - begins)).any():
         return None
@@ -183,22 +226,24 @@ def _end(columns: list[Column], start: Column, user: Column, but: Column | None)
 def _states(columns: list[Column], user: Column, time: Column, spells: bool) -> Iterator[Guess]:
     """A plan or a status may describe the event, and then silence would never count as leaving."""
     labels = [it for it in columns if 1 < len(it.distinct) <= MAX_STATES and it.instants is None]
-    names = "(.* )?state", "(.* )?(status|stage)", "(.* )?(plan|tier)( .*)?", "category|page"
-    state = _best(labels, *names[2 * spells :], among=lambda it: it.filled > 0.9 * len(it.text))
+    kinds = names.PLANS if spells else (*names.STATES, *names.PLANS)
+    state = _best(labels, *kinds, among=lambda it: it.filled > 0.9 * len(it.text))
     if state:
         places = all(re.fullmatch("[A-Z]{2}", it) for it in state.distinct)
-        sure = (state.words == "state" and not places) or time.instants is None
-        sure = sure or any(map(_LIFECYCLE.fullmatch, state.distinct))
+        of_a_sale = places or _best(columns, names.OF_AN_ADDRESS, names.OF_AN_ORDER, "total")
+        sure = (state.words == "state" and not of_a_sale) or time.instants is None
+        sure = sure or (state.rank(names.FLAG) is not None and not _is_log(columns, time))
+        sure = sure or any(map(names.LIFECYCLE.fullmatch, state.distinct))
+        sure = sure and state.depth <= time.depth and not (state.depth and _is_log(columns, time))
         pairs = set(zip(user.text.to_pylist(), state.text.to_pylist(), strict=True))
         used = sure and not spells and len(pairs) > 1.01 * len(user.distinct)
         yield Guess("state", state.name, f"a user's state from then on: {state.shown()}", used)
-    if not spells and (event := _best(labels, "event( name| type)?", "action|activity")):
+    if not spells and (event := _best(labels, *names.EVENTS)):
         yield Guess("event", event.name, f"for rules in [states]: {event.shown()}", used=False)
 
 
 def _extras(columns: list[Column], spells: bool) -> Iterator[Guess]:
-    money = "revenue|amount|total|mrr", ".*(revenue|amount|value|total).*"
-    if amount := _best(columns, *money, among=lambda it: it.numbers is not None):
+    if amount := _best(columns, *names.MONEY, among=lambda it: it.numbers is not None):
         yield Guess("amount", amount.name, "to forecast revenue as well", used=False)
         if spells:
             yield Guess("amount_per", "row", 'or "period", for a recurring price', used=False)
@@ -221,7 +266,7 @@ def _survival(columns: list[Column]) -> Iterator[Guess]:
         for it, numbers in numeric.items()
         if (np.diff(numbers) <= 0).all() and numbers[0] > numbers[-1] >= 0 and it.instants is None
     ]
-    if ages and falling and not _best(columns, *_USERS[:-1]):
+    if ages and falling and not _best(columns, *names.USERS, *names.STAND_INS):
         yield Guess("time", ages[-1].name, "a cohort's age, in periods")
         for it in falling:
             yield Guess("surviving", it.name, "how much of the cohort is left", it is falling[0])

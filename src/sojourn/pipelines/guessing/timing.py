@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from sojourn.core.arrays import Array, Floats, Ints
 from sojourn.core.cohorts import round_step
-from sojourn.core.errors import DataError
+from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.sections import END, PERIODS_PER_YEAR, Input
 from sojourn.core.survey import Survey, dated_by_period
 from sojourn.core.time import DAY, Clock
@@ -16,6 +16,7 @@ from sojourn.pipelines.guessing.draft import Guess
 from sojourn.storage.inputs import Plan, read_split
 
 _SPLITS, _PACE_ROWS, _MOST_ROWS = 6, 1_000_000, 20_000_000
+_FEW_ROWS = 20
 _HORIZONS = {"day": 28, "week": 13, "month": 12, "quarter": 4, "year": 5}
 
 
@@ -29,9 +30,13 @@ class _Seen(NamedTuple):
     """How many each of those has."""
 
 
-def guess_timing(source: Input, plan: Plan, period: str | float | None) -> Iterator[Guess]:
-    """`period` is the user's own choice, if they made one."""
+def guess_timing(
+    source: Input, plan: Plan, period: str | float | None, named: bool
+) -> Iterator[Guess]:
+    """`period` is the user's own choice, if they made one; `named`, whether the user column is."""
     seen = _read(source, plan)
+    if not (named or source.end or source.surviving) and len(plan.splits) <= _SPLITS:
+        _check_returns(seen, source)
     if source.numeric:
         first, last = seen.marks[0], seen.marks[-1]
         labelled = bool(source.state and not source.spells and not source.surviving)
@@ -58,6 +63,17 @@ def guess_timing(source: Input, plan: Plan, period: str | float | None) -> Itera
     if period == "month" and horizon > 6 and periods < 36:
         horizon = 6
     yield Guess("horizon", horizon, f"periods ahead; {covered}")
+
+
+def _check_returns(seen: _Seen, source: Input) -> None:
+    """A table of customers, read as a log, would say that all of them left at once."""
+    if _FEW_ROWS <= len(seen.user) == seen.rows.sum() and np.diff(seen.user).all():
+        raise ConfigError(
+            f"Each value of {source.user!r} has one row, so nobody is seen to return or to leave. "
+            "If rows are customers or subscriptions, name the date of joining with --time and that "
+            "of leaving with --end; export it if it is missing. If they are events, name the user "
+            "with --user."
+        )
 
 
 def _numeric_period(seen: _Seen, labelled: bool, moves: bool, span: float) -> Guess:

@@ -35,4 +35,7 @@ def glance(source: Table, output: str | None) -> dict[str, pa.Array]:
                 }
                 rows = len(next(iter(columns.values())))
                 return {key: pa.repeat(texts([it])[0], rows) for key, it in keys.items()} | columns
-    raise DataError(f"There are no rows in {source.path}. Check the export.")
+    raise DataError(
+        f"There are no rows in {source.path}. Export a table with a header, as CSV, JSON Lines or "
+        "Parquet. SQL scripts are not read."
+    )

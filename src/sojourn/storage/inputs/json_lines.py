@@ -93,7 +93,10 @@ def preview_json_lines(
     file: TextFile, head: bytes, source: Table, wanted: Wanted, keys: Iterable[str]
 ) -> Preview:
     if not (first := _records(head, 1)):
-        raise DataError("this is not JSON Lines. Save it with one whole object on each line.")
+        raise DataError(
+            "this is not JSON Lines. Save it with one whole object on each line, as "
+            "`jq -c '.[]'` does for an array and `jq -c '.data[]'` for a page of an API."
+        )
     try:
         found = locate(wanted, _addresses(first), keys)
         if not wanted or any(".".join(address) != name for name, address in found.items()):

@@ -15,7 +15,7 @@ from sojourn.storage.inputs.conventions import decide
 from sojourn.storage.inputs.times import Convention, read_times
 from sojourn.storage.inputs.values import as_text, is_number, matches, plain, spread
 
-_NOTHING = r"(?i)^(null|none|na|n/a|nan|nat|\\N|-|infinity)$"
+NOTHING = r"(?i)^(null|none|na|n/a|nan|nat|\\N|-|infinity|0000-00-00( 00:00:00)?)$"
 
 
 def passes(column: pa.Array, wanted: Cell | tuple[Cell, ...]) -> Bools:
@@ -61,7 +61,7 @@ def read_amounts(column: pa.Array, source: Table, convention: Convention) -> pa.
 def _is_missing(column: pa.Array, read: Floats) -> Bools:
     missing = np.isnan(read)
     text = as_text(column.filter(wrap(missing)))
-    missing[missing] = flags(text.is_null()) | matches(text, _NOTHING)
+    missing[missing] = flags(text.is_null()) | matches(text, NOTHING)
     return missing
 
 
