@@ -63,3 +63,21 @@ def test_each_reason_for_rejecting_has_its_first_rows(tmp_path):
     checked = sojourn.check(make_job(input={"path": str(tmp_path / "log.csv")}))
     assert checked.tables["rejects"]["row"].to_pylist() == [3, 4, 5, 12]
     assert checked.run.manifest.rows.rejected == {"no user": 9, "unreadable time": 1}
+
+
+def test_a_joined_table_shows_its_matches_and_its_rows_of_one_user(tmp_path):
+    (tmp_path / "log.csv").write_text("user,time\n1,2024-01-01\n2,2024-03-31\n")
+    (tmp_path / "paid.csv").write_text("user,time,end\n1,2024-02-01,\ncus_2,2024-02-01,\n")
+    job = make_job(
+        "continuous",
+        input={"path": str(tmp_path / "log.csv"), "timezone": "Asia/Tokyo"},
+        variables={"billing": {"path": str(tmp_path / "paid.csv"), "end": "end"}},
+        states={"join": {"paid": {"billing": "active"}}},
+        engine={"buckets": 4},
+    )
+    assert sojourn.check(job).tables["other tables"].to_pylist() == [
+        {"table": "variables.billing", "users": 2, "also_in_input": 1}
+    ]
+    story = sojourn.check(job, user="1").tables
+    assert story["rows of [variables.billing]"]["file"].to_pylist() == [str(tmp_path / "paid.csv")]
+    assert str(story["states"]["since"][-1].as_py()) == "2024-02-01 00:00:00+09:00"

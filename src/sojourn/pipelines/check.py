@@ -15,9 +15,12 @@ from sojourn.core.sections import AMOUNT, END, TO
 from sojourn.core.threads import map_threads
 from sojourn.core.time import When
 from sojourn.pipelines.summarize import summarize
+from sojourn.storage.history import Histories
 from sojourn.storage.runs import Run, read_latest
 from sojourn.storage.tables import scan_table, time_column
 from sojourn.transforms.derive import Derived
+from sojourn.transforms.layers import load_layers, merge_layers
+from sojourn.transforms.recipe import Recipe
 from sojourn.transforms.replay import Replay
 
 _EXAMPLES = 3
@@ -28,7 +31,7 @@ class Check:
     run: Run
     """Its manifest says where every row went, and its table `rejects` has all those rejected."""
     tables: dict[str, pa.Table]
-    """`rejects` (examples), `periods` and `transitions`, or one user's story."""
+    """`rejects` (examples), `periods`, `transitions` and `other tables`, or one user's story."""
 
 
 def check(job: Job, in_memory: Mapping[str, object], as_of: When | None, user: str | None) -> Check:
@@ -39,7 +42,26 @@ def check(job: Job, in_memory: Mapping[str, object], as_of: When | None, user: s
         return Check(run, _story(replay, user.strip(), job))
     transitions = _transitions(replay, np.array(summary.counts), np.array(summary.exposure))
     tables = {"rejects": _examples(run), "periods": _periods(replay), "transitions": transitions}
+    if others := [name for name in job.tables if name != "input"]:
+        tables["other tables"] = _matches(replay, others)
     return Check(run, tables)
+
+
+def _histories(replay: Replay, table: str, bucket: int) -> Histories:
+    catalog, clock = replay.catalogs[table], replay.recipe.window.clock
+    return merge_layers(load_layers(replay.folder, catalog.layers, catalog, bucket, clock))
+
+
+def _matches(replay: Replay, tables: list[str]) -> pa.Table:
+    """Tables that spell their ids differently join without an error, as twice the users."""
+    users, logged = np.zeros((2, len(tables)), np.int64)
+    for bucket in range(replay.buckets):
+        known = _histories(replay, "input", bucket).user_id
+        for at, table in enumerate(tables):
+            ids = _histories(replay, table, bucket).user_id
+            users[at] += len(ids)
+            logged[at] += pc.is_in(ids, known).true_count
+    return pa.table({"table": tables, "users": users, "also_in_input": logged})
 
 
 def _examples(run: Run) -> pa.Table:
@@ -115,10 +137,17 @@ def _story(replay: Replay, user: str, job: Job) -> dict[str, pa.Table]:
             f"There is no user {user!r} in {job.input.user!r}. Spell the id as the data do, or "
             "look for it among the rejected and filtered rows."
         )
-    tables = {"events": _events(replay, derived, at)}
+    tables = {"events": _events(replay, replay.recipe, derived.histories, at)}
+    for other in replay.recipe.others:
+        if (name := other.job.input.section) != "input":
+            histories = _histories(replay, name, bucket)
+            if (there := pc.index(histories.user_id, user).as_py()) >= 0:
+                tables[f"rows of [{name}]"] = _events(replay, other, histories, there)
     clock, states = replay.recipe.window.clock, replay.recipe.outcome.states
     own = slice(*derived.paths.offsets[at : at + 2])
     since = time_column(derived.paths.position[own], clock)
+    if pa.types.is_timestamp(since.type):
+        since = since.cast(pa.timestamp("us", clock.timezone))
     tables["states"] = pa.table(
         {"since": since, "state": np.take(states, derived.paths.state[own])}
     )
@@ -131,8 +160,7 @@ def _story(replay: Replay, user: str, job: Job) -> dict[str, pa.Table]:
     return tables
 
 
-def _events(replay: Replay, derived: Derived, user: int) -> pa.Table:
-    histories, recipe = derived.histories, replay.recipe
+def _events(replay: Replay, recipe: Recipe, histories: Histories, user: int) -> pa.Table:
     own, source = slice(*histories.offsets[user : user + 2]), recipe.job.input
 
     def spelled(instants: Floats) -> list[str | None]:
@@ -145,5 +173,5 @@ def _events(replay: Replay, derived: Derived, user: int) -> pa.Table:
         if role in histories.features:
             values = histories.features[role][own]
             columns[source.payload[role]] = spelled(values.to_numpy()) if role == END else values
-    files = [it.path for it in replay.catalogs["input"].sources]
+    files = [it.path for it in replay.catalogs[source.section].sources]
     return pa.table(columns | {"file": np.take(files, histories.source[own])})
