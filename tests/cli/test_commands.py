@@ -202,3 +202,10 @@ def test_help_loads_no_framework():
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"apache_beam", "dask", "numba", "numpy", "pyarrow"}
+
+
+def test_init_names_the_option_that_settles_a_doubt(command, tmp_path):
+    (tmp_path / "short.csv").write_text("user,date\na,08/03/2014\na,09/04/2014\n")
+    code, _, error = command("init", "short.csv", "--force")
+    assert code == 2
+    assert error.endswith("that is --time-format.\n")

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta, timezone
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -177,6 +178,18 @@ def test_each_export_gives_the_statistics_of_a_clean_log(tmp_path, clean, name):
     records = [EXPORTS[name](n, *row) for n, row in enumerate(events())]
     records += records[:20] * name.startswith("mixpanel")
     draft = sojourn.init(save(tmp_path / name, records), tmp_path / "job.toml")
+    assert statistics_by_user(sojourn.summarize(draft.path)) == clean
+
+
+def test_a_longer_sheet_that_is_no_log_is_passed_over(tmp_path, clean):
+    products = [("sku", "price"), *((f"p{n}", 3) for n in range(2_000))]
+    orders = [("user", "time"), *((user, str(time)) for user, time in events())]
+    with xlsxwriter.Workbook(tmp_path / "shop.xlsx") as book:
+        for rows in (products, orders):
+            sheet = book.add_worksheet()
+            for at, row in enumerate(rows):
+                sheet.write_row(at, 0, row)
+    draft = sojourn.init(tmp_path / "shop.xlsx", tmp_path / "job.toml")
     assert statistics_by_user(sojourn.summarize(draft.path)) == clean
 
 

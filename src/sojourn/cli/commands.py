@@ -2,6 +2,8 @@
 
 import re
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +15,7 @@ from sojourn.cli import ctbn
 from sojourn.cli.display import print_check, print_table, show, showing_progress
 from sojourn.cli.output import table_writer
 from sojourn.cli.startup import prepare
-from sojourn.core.errors import ConfigError
+from sojourn.core.errors import ConfigError, SojournError
 from sojourn.core.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -86,7 +88,7 @@ def init(
     columns = {"user": user, "time": time, "end": end, "state": state}
     reading = {"time_format": time_format, "timezone": timezone, "encoding": encoding}
     length = float(period) if period and re.fullmatch(r"\d*\.?\d+", period) else period
-    with showing_progress():
+    with showing_progress(), _naming_options():
         draft = api.init(
             events, output, force=force, **columns, **reading, sheet=sheet or None, period=length
         )
@@ -96,6 +98,17 @@ def init(
     ):
         print("The states are active (any event in the period) and inactive.")
     print(f"\nWrote {output}. Next: sojourn run {shlex.quote(str(output))}")
+
+
+@contextmanager
+def _naming_options() -> Iterator[None]:
+    """Readers word their cures for a job file, which `init` has yet to write."""
+    try:
+        yield
+    except SojournError as error:
+        if key := re.search(r"Set (time_format|encoding|sheet)\b", str(error)):
+            raise type(error)(f"{error} Here, that is --{key[1].replace('_', '-')}.") from error
+        raise
 
 
 @app.command()

@@ -28,9 +28,7 @@ def init(events: str, job: Path, given: Mapping[str, Any], replace: bool) -> Dra
     keys, folder = dict(given), job.absolute().parent
     period, output = keys.pop("period", None), str(folder / _OUTPUT)
     reading = {"user": "user", "time": "time"} | {it: keys[it] for it in _READING & keys.keys()}
-    first = _input(events, reading, None)
-    columns = [Column(name, values, first) for name, values in glance(first, output).items()]
-    guesses = guess_roles(columns, keys)
+    guesses = _guess_roles(_input(events, reading, None), output, keys)
 
     source = _input(events, {it.key: it.value for it in guesses if it.used}, period)
     if source.surviving:
@@ -40,6 +38,17 @@ def init(events: str, job: Path, given: Mapping[str, Any], replace: bool) -> Dra
     folder.mkdir(parents=True, exist_ok=True)
     job.write_text(draft.text, "utf-8")
     return draft
+
+
+def _guess_roles(source: Input, output: str, given: Mapping[str, Any]) -> list[Guess]:
+    """A workbook's longest sheet may be a list of products."""
+    refusals = []
+    for table in glance(source, output):
+        try:
+            return guess_roles([Column(name, it, source) for name, it in table.items()], given)
+        except ConfigError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
 
 
 def _input(events: str, keys: Mapping[str, Any], period: str | float | None) -> Input:

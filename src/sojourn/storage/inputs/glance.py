@@ -1,5 +1,7 @@
 """A first look at an export, before any job says which columns matter."""
 
+from collections.abc import Iterator, Mapping
+
 import pyarrow as pa
 
 from sojourn.core.errors import DataError
@@ -8,34 +10,39 @@ from sojourn.storage.inputs.buffers import texts
 from sojourn.storage.inputs.formats import preview
 from sojourn.storage.inputs.listing import partitions
 from sojourn.storage.inputs.plan import list_input
-from sojourn.storage.inputs.rows import blaming, gather
+from sojourn.storage.inputs.rows import Preview, blaming, gather
 from sojourn.storage.inputs.values import plain
 
 _ROWS = 50_000
 
 
-def glance(source: Table, output: str | None) -> dict[str, pa.Array]:
-    """Every column of the first rows of the largest file, its partitions included."""
+def glance(source: Table, output: str | None) -> Iterator[dict[str, pa.Array]]:
+    """Every column of the first rows of each table in the largest file, from the longest down."""
     files, _ = list_input(source, output)
     for file in sorted(files, key=lambda it: -it.size):
+        keys, seen = partitions(file.path), False
         with blaming(file.path):
-            keys = partitions(file.path)
             tables = [it for it in preview(file, source, {}, keys) if it.extents and it.found]
-            if not tables:
-                continue
-            largest = max(tables, key=lambda it: sum(part.estimated_rows for part in it.extents))
-            pieces, count = [], 0
-            for piece in largest.layout.read(*largest.extents[0][:2]):
-                pieces.append(piece)
-                if (count := count + len(piece.row)) >= _ROWS:
-                    break
-            if count:
-                columns = {
-                    name: plain(it[:_ROWS]) for name, it in next(gather(pieces)).columns.items()
-                }
-                rows = len(next(iter(columns.values())))
-                return {key: pa.repeat(texts([it])[0], rows) for key, it in keys.items()} | columns
+            tables.sort(key=lambda it: -sum(part.estimated_rows for part in it.extents))
+            for columns in filter(None, (_first_rows(it, keys) for it in tables)):
+                seen = True
+                yield columns
+        if seen:
+            return
     raise DataError(
         f"There are no rows in {source.path}. Export a table with a header, as CSV, JSON Lines or "
         "Parquet. SQL scripts are not read."
     )
+
+
+def _first_rows(table: Preview, keys: Mapping[str, str]) -> dict[str, pa.Array]:
+    pieces, count = [], 0
+    for piece in table.layout.read(*table.extents[0][:2]):
+        pieces.append(piece)
+        if (count := count + len(piece.row)) >= _ROWS:
+            break
+    if not count:
+        return {}
+    columns = {name: plain(it[:_ROWS]) for name, it in next(gather(pieces)).columns.items()}
+    rows = len(next(iter(columns.values())))
+    return {key: pa.repeat(texts([it])[0], rows) for key, it in keys.items()} | columns
