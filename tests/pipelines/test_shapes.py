@@ -191,3 +191,22 @@ def test_a_joined_job_forecasts_everyone_and_accounts_for_both_tables(tmp_path):
     counted = run.manifest.other_rows["variables.billing"]
     assert (counted.read, counted.used, counted.rejected) == (101, 100, {"no user": 1})
     assert len(sojourn.backtest(job, log, cutoffs=1).scores)
+
+
+def test_a_joined_table_spells_its_own_dates_but_must_share_users_with_the_log(tmp_path):
+    events = [(user, f"01/0{month}/2024") for user in range(12) for month in (1, 2, 3)]
+    log = {"path": str(write(tmp_path / "log.csv", "user,time", events)), "time_format": "%d/%m/%Y"}
+
+    def summarize(prefix):
+        spells = [(f"{prefix}{user}", 1_706_745_600, "") for user in range(12)]
+        billing = {"path": str(write(tmp_path / "billing.csv", "user,time,end", spells))}
+        keys = {"variables": {"billing": billing | {"end": "end"}}}
+        join = {"join": {"paid": {"billing": "active"}}}
+        return sojourn.summarize(make_job(input=log, states=join, **keys))
+
+    assert statistics_by_user(summarize(""))["3"]["counts"] == {
+        ("active", "paid"): 1,
+        ("paid", "paid"): 1,
+    }
+    with pytest.raises(sojourn.DataError, match=r"None of the 12 users of \[variables.billing"):
+        summarize("cus_")

@@ -70,6 +70,7 @@ class Job(Section):
                 table |= dict.fromkeys(["state", "event", "end", "to", "status"])
             if "path" in own:
                 table |= {"where": {}, "database": None, "query": None, "sheet": ()}
+                table["time_format"] = "number" if self.input.numeric else None
             table |= dict.fromkeys(["amount", "amount_per", "event_id"])
             source = NetworkInput(**table | own | {"follow_up": "as_of"})
             changes = {"input": source, "states": MainStates(name=name, **rules)}

@@ -10,6 +10,7 @@ import numpy as np
 from sojourn.core import progress
 from sojourn.core.arrays import Floats, Ints
 from sojourn.core.config import Job
+from sojourn.core.errors import DataError
 from sojourn.core.time import When
 from sojourn.core.window import Window
 from sojourn.storage import files
@@ -24,6 +25,8 @@ from sojourn.transforms.rejects import strays, write_rejects
 from sojourn.transforms.spill import Spill
 from sojourn.transforms.update import Update
 
+_ENOUGH_USERS = 10
+
 
 @dataclass(frozen=True, eq=False)
 class Sums:
@@ -35,6 +38,8 @@ class Sums:
     exposure: Floats
     users_by_state: Ints
     partitions: dict[int, int]
+    overlap: Ints
+    """For each table, its users, and those of them who are in the log."""
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -43,6 +48,7 @@ class Sums:
             self.exposure + other.exposure,
             self.users_by_state + other.users_by_state,
             self.partitions | other.partitions,
+            self.overlap + other.overlap,
         )
 
 
@@ -102,13 +108,23 @@ class Reduction:
             tables = conditional_statistics(derived)
             write_table(files.join(self.folder, "tables"), "conditional_statistics", tables, bucket)
         progress.advance(1)
-        return Sums(derived.rows, counts, exposure, by_state, {bucket: partitions})
+        logged, *others = (it.key for it in histories.values())
+        overlap = [(0, 0), *((len(it), np.isin(it, logged).sum()) for it in others)]
+        return Sums(
+            derived.rows, counts, exposure, by_state, {bucket: partitions}, np.array(overlap)
+        )
 
     def release(self, bucket: int) -> None:
         for table in self.tables.values():
             table.release(bucket)
 
     def finish(self, sums: Sums) -> Summary:
+        for name, (users, logged) in zip(self.tables, sums.overlap, strict=True):
+            if users >= _ENOUGH_USERS and not logged:
+                raise DataError(
+                    f"None of the {users:,} users of [{name}] is in [input]. Check that `user` "
+                    "names the same kind of id in both."
+                )
         rules = self.recipe.outcome
         summary = Summary(
             folder=self.folder,
