@@ -1,11 +1,10 @@
 """The `sojourn` command."""
 
-import gc
 import sys
 import tempfile
 
 from sojourn.cli.commands import app
-from sojourn.cli.startup import tune_process
+from sojourn.cli.startup import quick_exit, tune_process
 from sojourn.core.errors import SojournError
 
 _BAD_PATH = (PermissionError, FileExistsError, FileNotFoundError, NotADirectoryError)
@@ -13,10 +12,8 @@ _BAD_PATH = (PermissionError, FileExistsError, FileNotFoundError, NotADirectoryE
 
 def main() -> None:
     tune_process()
-    try:
+    with quick_exit():
         dispatch()
-    finally:
-        gc.freeze()  # Or exiting would search everything for cycles.
 
 
 def dispatch() -> None:

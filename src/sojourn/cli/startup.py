@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import gc
 import io
 import os
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -41,6 +44,25 @@ def tune_process() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_MMAP_THRESHOLD, 32 << 20)
         mallopt(_TRIM_THRESHOLD, 256 << 20)
+
+
+@contextmanager
+def quick_exit() -> Iterator[None]:
+    """End after the exit handlers of what the body loads, without taking every object apart."""
+    codes: list[int] = []
+
+    def leave() -> None:
+        for code in codes:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(code)
+
+    atexit.register(leave)  # Handlers run in reverse order.
+    try:
+        yield
+    except SystemExit as stop:
+        codes += [stop.code] if isinstance(stop.code, int) else []
+        raise
 
 
 def prepare(path: Path) -> Job:

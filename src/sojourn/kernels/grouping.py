@@ -8,11 +8,12 @@ from sojourn.core.arrays import Array, Floats, Ints, Keys
 from sojourn.kernels.hashing import mix
 from sojourn.kernels.jit import inline_kernel, kernel
 from sojourn.kernels.records import NUMERIC_IDS
-from sojourn.kernels.words import copy_bytes, load_word, low_bytes, same_bytes, signed
+from sojourn.kernels.words import copy_bytes, load_word, low_bytes, prefetch, same_bytes, signed
 
 ROW_BITS, _VALUE_BITS, SOURCE_BITS = 28, 15, 21
 """How an event's tag is shared out."""
 _SHORT_RUN = 96
+_AHEAD = 32
 
 
 class Records(NamedTuple):
@@ -117,7 +118,7 @@ def gather_events(records: Records, user: Ints, slot: Ints, events: Floats) -> N
     Side by side, they cost one cache miss.
     """
     data, codes = records.data, records.codes
-    words, first = events.view(np.uint64), 0
+    words, first, last = events.view(np.uint64), 0, np.uint64(len(user) - 1)
     for part in range(len(records.start)):
         sizes, at = records.sizes[part], records.start[part]
         time_at = sizes[0]
@@ -132,6 +133,7 @@ def gather_events(records: Records, user: Ints, slot: Ints, events: Floats) -> N
             np.uint64(records.first_source[part]),
         )
         for row in range(np.uint64(first), np.uint64(first + records.rows[part])):
+            prefetch(words, 2 * signed(slot[user[min(row + np.uint64(_AHEAD), last)]]))
             place = slot[user[row]]
             slot[user[row]] = place + 1
             time = load_word(data, at + time_at) & time_mask

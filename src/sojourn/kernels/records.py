@@ -14,7 +14,7 @@ import numpy as np
 from sojourn.core.arrays import Array, Floats, Ints, Keys
 from sojourn.kernels.hashing import mix
 from sojourn.kernels.jit import inline_kernel, kernel
-from sojourn.kernels.words import WORD, copy_bytes, load_word, signed, store_word
+from sojourn.kernels.words import WORD, copy_bytes, load_word, prefetch, signed, store_word
 
 NUMERIC_IDS = 10**18
 
@@ -112,6 +112,7 @@ def write_records(
     for row in range(len(code)):
         # Each field's word overlaps those after it, which are written later.
         at = ends[bucket[row]]
+        prefetch(records, at + 128)
         store_word(records, at, code[row] - least)
         at += form.code
         if form.tick:

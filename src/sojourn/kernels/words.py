@@ -42,6 +42,20 @@ def store_word(_: Any, data: Any, at: Any, word: Any) -> Any:
 
 
 @_intrinsic
+def prefetch(_: Any, data: Any, at: Any) -> Any:
+    """Start to load an element that will soon be written. It may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, number = _address(context, builder, signature, arguments), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        builder.call(hint, [address, number(1), number(3), number(1)])
+        return context.get_dummy_value()
+
+    return types.void(data, types.int64), generate
+
+
+@_intrinsic
 def first_byte(_: Any, word: Any) -> Any:
     """The position of the first byte that is not zero."""
 

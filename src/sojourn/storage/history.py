@@ -44,10 +44,8 @@ def write_histories(folder: str, bucket: int, histories: Histories, clock: Clock
         if most := codes.max(initial=0):
             events[name] = codes.astype(np.min_scalar_type(most), copy=False)
     events |= {FEATURE + name: values for name, values in histories.features.items()}
-    columns = {
-        name: pa.LargeListArray.from_arrays(histories.offsets, values)
-        for name, values in events.items()
-    }
+    offsets = pa.array(histories.offsets, pa.int32())
+    columns = {name: pa.ListArray.from_arrays(offsets, values) for name, values in events.items()}
     batch = pa.record_batch({"user_id": histories.user_id, "key": histories.key, **columns})
     write_batches(_location(folder, bucket), [batch])
 
@@ -63,7 +61,7 @@ def read_histories(folder: str, bucket: int, clock: Clock) -> Histories:
     return Histories(
         batch["user_id"],
         batch["key"].to_numpy(),
-        batch["time"].offsets.to_numpy().copy(),
+        batch["time"].offsets.to_numpy().astype(np.int64),
         time,
         value.astype(np.uint16),
         source,

@@ -88,7 +88,7 @@ class Derived:
         cells = (
             states * states + 8 + len(self.features) + sequences * (paths.end[self.seen] - start)
         )
-        cells = np.maximum(cells, _PARTITION_CELLS / most)
+        cells = np.maximum(cells, _PARTITION_CELLS // most).astype(np.int64)
         cuts = np.flatnonzero(np.diff(np.cumsum(cells) // _PARTITION_CELLS)) + 1
         for users in np.split(self.seen, cuts) if len(start) else ():
             first, last = paths.position[paths.offsets[users]], paths.offsets[users + 1] - 1

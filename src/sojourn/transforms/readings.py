@@ -42,7 +42,7 @@ class Reading:
         time = read_only(time)
         first, last = float(time.min(initial=np.inf)), float(time.max(initial=-np.inf))
         days: Floats = np.empty((0, 3))
-        labels = {"": float(first)} if len(time) else {}
+        labels = {"": first} if len(time) else {}
         if label is not None:
             check_labels(len(label.dictionary), split.source)
             seen = first_seen(label.indices.to_numpy(), time, len(label.dictionary))

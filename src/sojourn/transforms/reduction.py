@@ -92,7 +92,7 @@ class Reduction:
 
         def tallied() -> Iterator[Users]:
             for users in derived.partitions():
-                counts[:] += users.statistics.counts.sum(axis=0)
+                counts[:] += np.einsum("uij->ij", users.statistics.counts, dtype=np.int64)
                 exposure[:] += np.einsum("us->s", users.statistics.exposure)
                 by_state[:] += np.bincount(users.statistics.state, minlength=states)
                 yield users

@@ -89,7 +89,7 @@ def _spill(
         return Spill(table.section, None, readings, [], [])
     chunks = [chunk for chunk in chunks if len(chunk.time)]
     time = chunks[0].time if len(chunks) == 1 else np.concatenate([chunk.time for chunk in chunks])
-    code, (offsets, text) = _encode_users(unite([chunk.user for chunk in chunks]))
+    code, most, (offsets, text) = _encode_users(unite([chunk.user for chunk in chunks]))
     labels, value = [""], np.empty(0, np.int32)
     if table.label:
         label = unite([chunk.label for chunk in chunks])
@@ -99,8 +99,7 @@ def _spill(
         sizes if len(paths) > 1 else 0
     )
 
-    least, most = int(code.min()), int(code.max())
-    least *= most < NUMERIC_IDS
+    least = int(code.min()) if most < NUMERIC_IDS else 0
     origin, tick, ticks = _scale(time, readings)
     longest = int(np.diff(offsets).max(initial=0))
     widths = (most - least, ticks, len(labels) - 1, len(paths) - 1, longest)
@@ -132,15 +131,16 @@ def unite(parts: Sequence[pa.Array]) -> pa.Array:
     return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
 
-def _encode_users(user: pa.Array) -> tuple[Keys, tuple[Ints, Array]]:
-    """Each row's code, and the offsets and bytes of its text unless all ids are plain numbers."""
+def _encode_users(user: pa.Array) -> tuple[Keys, int, tuple[Ints, Array]]:
+    """Each row's code, the greatest, and the buffers of the text unless all ids are numbers."""
     nothing = read_only(np.empty(0, np.int32)), read_only(np.empty(0, np.uint8))
     if user.type == pa.int64():
         code = user.to_numpy().view(np.uint64)
-        if code.max() < NUMERIC_IDS:
-            return code, nothing
+        if (most := int(code.max())) < NUMERIC_IDS:
+            return code, most, nothing
         user = user.cast(pa.string())
     offsets = read_only(buffers.offsets(user))
     text = read_only(np.frombuffer(user.buffers()[2] or b"", np.uint8))
     code = encode_ids(offsets, text)
-    return code, nothing if code.max() < NUMERIC_IDS else (offsets, text)
+    most = int(code.max())
+    return code, most, nothing if most < NUMERIC_IDS else (offsets, text)

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sojourn.core.sections import Table
 from sojourn.storage.files import open_file
+from sojourn.storage.inputs.buffers import view
 from sojourn.storage.inputs.columns import Address, Wanted, addresses, locate, select
 from sojourn.storage.inputs.conventions import SAMPLE_ROWS
 from sojourn.storage.inputs.listing import InputFile
@@ -102,9 +104,15 @@ def _batches(
     names = sorted({".".join(address) for address in found.values()})
     for batch in file.iter_batches(length, list(groups), names, use_threads=False):
         for column in batch.columns:
-            # Arrow does not check a damaged page's indices against its dictionary.
-            column.validate(full=pa.types.is_dictionary(column.type))
+            column.validate(full=pa.types.is_dictionary(column.type) and _may_overrun(column))
         yield Rows.dense(select(batch, found), len(batch))
+
+
+def _may_overrun(column: pa.DictionaryArray) -> bool:
+    """Arrow does not check a damaged page's indices against its dictionary."""
+    return bool(
+        view(column.indices.cast(pa.int32()), np.uint32).max(initial=0) >= len(column.dictionary)
+    )
 
 
 def _needs_sample(schema: pa.Schema, time: Address | None) -> bool:

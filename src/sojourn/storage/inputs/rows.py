@@ -7,13 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from isal import isal_zlib
 
-from sojourn.core.arrays import Ints
+from sojourn.core.arrays import Ints, read_only
 from sojourn.core.errors import DataError, SojournError
 from sojourn.storage.files import is_transient
 from sojourn.storage.inputs.buffers import texts, wrap
@@ -49,7 +50,7 @@ class Rows:
 
     @classmethod
     def dense(cls, columns: Mapping[str, pa.Array], length: int) -> "Rows":
-        return cls(columns, np.arange(length, dtype=np.int32), length)
+        return cls(columns, _counting(CHUNK_ROWS)[:length], length)
 
 
 class Layout(ABC):
@@ -71,6 +72,11 @@ class Preview(NamedTuple):
     """The first few, unless they are typed as dates."""
     commas_likely: bool = False
     """Whether it was saved in a locale that writes decimal commas."""
+
+
+@cache
+def _counting(length: int) -> Ints:
+    return read_only(np.arange(length, dtype=np.int32))
 
 
 def rejects_table(row: Ints | Sequence[int], reason: str, value: pa.Array) -> pa.Table:
