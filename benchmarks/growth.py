@@ -6,21 +6,22 @@ from logs import AS_OF, Log, write_job
 from measure import SOJOURN, clear_output, compare, print_header, print_row, run_once
 
 M = 1_000_000
-DAILY = 'period = "day"', 'state = "state"', 28
+DAILY = 'period = "day"', 'state = "state"'
 PAIRS = {
-    "Events: 10M to 100M, of 500,000 users": (Log(10 * M), Log(100 * M, per_user=200), ()),
-    "Users and events: 0.5M and 10M to 5M and 100M": (Log(10 * M), Log(100 * M), ()),
-    "Periods: 110 to 1,100 days": (Log(2 * M, days=110), Log(2 * M, days=1_100), DAILY),
-    "Files: 500 to 5,000, of 4,000 events": (Log(2 * M, files=500), Log(20 * M, files=5_000), ()),
+    "Events: 10M to 100M, of 500,000 users": [(Log(10 * M),), (Log(100 * M, per_user=200),)],
+    "Users: 0.5M to 5M, with 20 events each": [(Log(10 * M),), (Log(100 * M),)],
+    "Periods: 110 to 1,100 days": [(Log(2 * M, days=days), *DAILY, 28) for days in (110, 1_100)],
+    "Horizon: 36 to 360 days": [(Log(2 * M, days=1_100), *DAILY, days) for days in (36, 360)],
+    "Files: 500 to 5,000, of 4,000 events": [(Log(n * 4_000, files=n),) for n in (500, 5_000)],
 }
 
 
 def tenfold():
     print_header("Ten times the", "Before", "After", "Time", "Memory")
-    for name, (*logs, keys) in PAIRS.items():
+    for name, jobs in PAIRS.items():
         results = []
-        for log in logs:
-            command = [*SOJOURN, "run", write_job(log, *keys), "--as-of", AS_OF]
+        for job in jobs:
+            command = [*SOJOURN, "run", write_job(*job), "--as-of", AS_OF]
             results += compare({name: command}, 1, clear_output, warm=not results).values()
         ratios = (f"{large / small:.1f}x" for small, large in zip(*results, strict=True))
         print_row(name, *(f"{seconds:.1f} s, {peak:,.0f} MB" for seconds, peak in results), *ratios)
@@ -42,8 +43,8 @@ def night(log):
         pq.write_table(extra, tonight)
 
     try:
-        rebuild = compare(command, 2, before_rebuild)["sojourn"][0]
-        nightly = compare(command, 2, before_night)["sojourn"][0]
+        rebuild = compare(command, 3, before_rebuild)["sojourn"][0]
+        nightly = compare(command, 3, before_night)["sojourn"][0]
     finally:
         tonight.unlink(missing_ok=True)
     print_header("Events", "Rebuild", "A night that adds 1%", "Ratio")

@@ -62,8 +62,8 @@ def measure(name, log, task, peers, repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="parts of the names of cases")
-    parser.add_argument("--peers", nargs="+", default=["duckdb", "polars"])
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--peers", nargs="+", default=["duckdb"], help="and polars")
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     print_header("Input", "sojourn", *options.peers, "v the faster", "Equal")
     for name, case in CASES.items():

@@ -27,6 +27,7 @@ AIRFLOW = ROOT / ".venv-airflow" / "bin"
 LOGS = Log(20_000), Log(20_000_000)
 STAGES = "summarize", "fit", "forecast", "publish"
 DAG = """
+# A file for airflow.
 from sojourn.orchestration import make_dag
 
 dag = make_dag({job!r}, "timed", command={command!r})

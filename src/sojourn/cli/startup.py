@@ -11,6 +11,8 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import LazyLoader
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,14 +21,20 @@ if TYPE_CHECKING:
 
 # Beam loads these if it can, for sources, types and runners that we do not use.
 _UNUSED = {"pandas", "pymongo", "bson", "boto3", "dill", "apache_beam.io.gcp"}
+# It imports these whether or not it uses them. They load if they are ever touched.
+_DEFERRED = {"httplib2", "yaml", "fastavro"}
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 class _SkipUnused:
     @staticmethod
-    def find_spec(name: str, path: object, target: object = None) -> None:
+    def find_spec(name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name in _UNUSED or (name == "scipy.linalg" and _numba_is_probing()):
             raise ModuleNotFoundError(f"The sojourn command does not load {name}", name=name)
+        spec = PathFinder.find_spec(name) if name in _DEFERRED else None
+        if spec and spec.loader:
+            spec.loader = LazyLoader(spec.loader)
+        return spec
 
 
 def _numba_is_probing() -> bool:
@@ -72,4 +80,6 @@ def prepare(path: Path) -> Job:
     job = load_job(path)
     if job.engine.beam:
         _UNUSED.clear()
+    if job.engine.beam or job.engine.scheduler:
+        _DEFERRED.clear()  # Before Python 3.12, two threads must not touch one at once.
     return job

@@ -58,6 +58,9 @@ def trace_paths(
     users, periodic, lapses_next = len(offsets) - 1, len(starts) > 0, axis.timeout == 0
     pace = (len(starts) - 1) / (starts[-1] - starts[0]) if periodic else 0.0
     bounds, end = np.zeros(users + 1, np.int64), np.zeros(users)
+    can_lapse = False
+    for own in times_out:
+        can_lapse |= own
     room = 2 * len(time) + users + 1
     position, state = np.empty(room), np.empty(room, np.int32)
     size = inside = ignored = ties = 0
@@ -74,12 +77,15 @@ def trace_paths(
                 continue
             inside += 1
             now = axis.first_period + last_up_to(starts, pace, instant) if periodic else instant
-            effect = action[value[row]]
+            effect = action[np.uint32(value[row])]
             if effect < -1:
                 ignored += 1
                 continue
             size, written = _append(position, state, size, written, since, standing, since < now)
-            size, written = _append(position, state, size, written, lapse, inactive, lapse < now)
+            if can_lapse:
+                size, written = _append(
+                    position, state, size, written, lapse, inactive, lapse < now
+                )
             if effect >= 0:
                 # At one instant the state that is last in order wins, whatever the order of rows.
                 if instant == entered_at:
@@ -89,7 +95,7 @@ def trace_paths(
             elif standing == inactive and instant != entered_at:
                 standing = active
             since = now
-            if not times_out[standing]:
+            if not (can_lapse and times_out[standing]):
                 lapse = np.inf
             elif not periodic:
                 lapse = instant + axis.timeout

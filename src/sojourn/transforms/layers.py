@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sojourn.core.arrays import Bools, Ints
+from sojourn.core.arrays import Bools, Ints, ranges
 from sojourn.core.time import Clock
 from sojourn.kernels.merging import interleave
 from sojourn.storage import files
@@ -17,6 +18,7 @@ from sojourn.storage.history import Histories, read_histories
 
 # A layer is rewritten once those after it hold this share of its events.
 _GROWTH = 0.25
+_SIDES: tuple[Literal["left", "right"], ...] = "left", "right"
 
 
 def layers_to_keep(catalog: Catalog, new_events: int) -> tuple[list[Layer], list[Layer]]:
@@ -65,8 +67,11 @@ def merge_layers(layers: Sequence[Histories]) -> Histories:
 
 
 def _merge(large: Histories, small: Histories) -> Histories:
-    match = pc.index_in(large.user_id, value_set=small.user_id).fill_null(-1).to_numpy()
-    new = np.setdiff1d(np.arange(len(small.key)), match[match >= 0], assume_unique=True)
+    # Only users with equal keys can have equal ids, and keys are in order.
+    first, stop = (large.key.searchsorted(small.key, it) for it in _SIDES)
+    alike, match = ranges(first, stop - first), np.full(len(large.key), -1)
+    match[alike] = pc.index_in(large.user_id.take(alike), small.user_id).fill_null(-1).to_numpy()
+    new = np.flatnonzero(np.bincount(match[alike] + 1, minlength=len(small.key) + 1)[1:] == 0)
     key = np.append(large.key, small.key[new])
     ranking = np.argsort(key, kind="stable")
     users, more = np.where(ranking < len(match), ranking, -1), np.append(match, new)[ranking]
