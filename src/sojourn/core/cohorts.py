@@ -58,7 +58,9 @@ class CohortGrid:
         starts = coarse.starts(cohorts)
         if not clock.continuous:
             starts = window.periods[0] + np.searchsorted(window.starts, starts).astype(np.float64)
-        names = np.append(coarse.names(cohorts), np.datetime64("NaT") if clock.timezone else np.nan)
+        names = np.append(
+            coarse.names(cohorts), np.datetime64("NaT", "D") if clock.timezone else np.nan
+        )
         return cls(names, starts, window.opening, step, ages)
 
     def cohort_of(self, start: Floats, born: Floats) -> Ints:

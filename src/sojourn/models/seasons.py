@@ -18,4 +18,5 @@ def shows_months(clock: Clock, periods: int) -> bool:
 
 def months_of(clock: Clock, periods: Ints) -> Ints:
     """Counted from January 1970. A week is in the month that has most of its days."""
-    return (clock.names(periods) + 3 * (clock.period == "week")).astype("M8[M]").astype(np.int64)
+    middle = np.timedelta64(3 * (clock.period == "week"), "D")
+    return (clock.names(periods) + middle).astype("M8[M]").astype(np.int64)

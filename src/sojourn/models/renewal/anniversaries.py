@@ -48,11 +48,10 @@ def _by_date(unit: str, first: int, periods: int, durations: int) -> Ints:
     turn = np.arange(1, durations * length // 28 + 2)
     cycle = np.where(turn % 12, turn == 1, 2 + (turn == 12))
     # (days of the first period, starts, turns), with the 31st due on a shorter month's last day.
-    day = clock.names(start) + np.arange(length)[:, None, None]
+    day = clock.names(start) + np.arange(length).astype("m8[D]")[:, None, None]
     month = day.astype("M8[M]")
-    date = np.minimum(
-        (month + turn).astype("M8[D]") + (day - month), (month + turn + 1).astype("M8[D]") - 1
-    )
+    begins, ends = ((month + (turn + more).astype("m8[M]")).astype("M8[D]") for more in (0, 1))
+    date = np.minimum(begins + (day - month), ends - np.timedelta64(1, "D"))
     due = (date - clock.names(np.array(0))).astype(np.int64) // length
     if length == 1:
         marks = [(due[0] - 1, np.array(2)), (due[0] + 1, np.array(1)), (due[0], np.array(0))]
