@@ -19,7 +19,7 @@ from sojourn.storage.history import Histories
 from sojourn.storage.runs import Run, read_latest
 from sojourn.storage.tables import scan_table, time_column
 from sojourn.transforms.derive import Derived
-from sojourn.transforms.layers import load_layers, merge_layers
+from sojourn.transforms.joining import count_overlap
 from sojourn.transforms.recipe import Recipe
 from sojourn.transforms.replay import Replay
 
@@ -47,20 +47,10 @@ def check(job: Job, in_memory: Mapping[str, object], as_of: When | None, user: s
     return Check(run, tables)
 
 
-def _histories(replay: Replay, table: str, bucket: int) -> Histories:
-    catalog, clock = replay.catalogs[table], replay.recipe.window.clock
-    return merge_layers(load_layers(replay.folder, catalog.layers, catalog, bucket, clock))
-
-
 def _matches(replay: Replay, tables: list[str]) -> pa.Table:
-    """Tables that spell their ids differently join without an error, as twice the users."""
-    users, logged = np.zeros((2, len(tables)), np.int64)
-    for bucket in range(replay.buckets):
-        known = _histories(replay, "input", bucket).user_id
-        for at, table in enumerate(tables):
-            ids = _histories(replay, table, bucket).user_id
-            users[at] += len(ids)
-            logged[at] += pc.is_in(ids, known).true_count
+    """Tables that spell some of their ids differently join without an error, as more users."""
+    counts = [count_overlap(replay.histories(bucket)) for bucket in range(replay.buckets)]
+    users, logged = np.sum(counts, axis=0).T
     return pa.table({"table": tables, "users": users, "also_in_input": logged})
 
 
@@ -129,7 +119,8 @@ def _transitions(replay: Replay, counts: Ints, exposure: Floats) -> pa.Table:
 
 def _story(replay: Replay, user: str, job: Job) -> dict[str, pa.Table]:
     for bucket in range(replay.buckets):
-        derived = replay.derive(bucket)
+        stored = replay.histories(bucket)
+        derived = Derived.of(stored, replay.recipe)
         if (at := pc.index(derived.histories.user_id, user).as_py()) >= 0:
             break
     else:
@@ -140,7 +131,7 @@ def _story(replay: Replay, user: str, job: Job) -> dict[str, pa.Table]:
     tables = {"events": _events(replay, replay.recipe, derived.histories, at)}
     for other in replay.recipe.others:
         if (name := other.job.input.section) != "input":
-            histories = _histories(replay, name, bucket)
+            histories = stored[name]
             if (there := pc.index(histories.user_id, user).as_py()) >= 0:
                 tables[f"rows of [{name}]"] = _events(replay, other, histories, there)
     clock, states = replay.recipe.window.clock, replay.recipe.outcome.states

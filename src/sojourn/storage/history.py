@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from sojourn.core.arrays import Floats, Ints, Keys, owners
+from sojourn.core.arrays import Bools, Floats, Ints, Keys, owners
 from sojourn.core.time import Clock
 from sojourn.storage import files
 from sojourn.storage.batches import pack_time, read_batch, unpack_time, write_batches
@@ -36,6 +37,10 @@ class Histories:
     def user(self) -> Ints:
         """Whose each event is."""
         return owners(self.offsets)
+
+    def among(self, user_id: pa.Array) -> Bools:
+        """Whether each user is one of those."""
+        return pc.is_in(self.user_id, user_id).to_numpy(zero_copy_only=False)
 
 
 def write_histories(folder: str, bucket: int, histories: Histories, clock: Clock) -> None:

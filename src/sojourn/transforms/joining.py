@@ -14,12 +14,18 @@ from sojourn.transforms.recipe import Recipe
 from sojourn.transforms.variables import Seen, is_last
 
 
+def count_overlap(tables: Mapping[str, Histories]) -> Ints:
+    """(tables after the log, 2): each one's users, and those of them who are in the log."""
+    log, *others = tables.values()
+    counts = [(len(it.key), it.among(log.user_id).sum()) for it in others]
+    return np.array(counts, np.int64).reshape(-1, 2)
+
+
 def with_joined_users(tables: Mapping[str, Histories], recipe: Recipe) -> Histories:
     """The log's histories, and empty ones for the users whom only another table knows."""
     histories = tables["input"]
     for other in (tables[it.job.input.section] for it in recipe.others):
-        logged = pc.is_in(other.user_id, histories.user_id).to_numpy(zero_copy_only=False)
-        new = np.flatnonzero(~logged)
+        new = np.flatnonzero(~other.among(histories.user_id))
         histories = with_users(histories, other.user_id.take(new), other.key[new])
     return histories
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,6 @@ from sojourn.storage.history import Histories, read_histories
 
 # A layer is rewritten once those after it hold this share of its events.
 _GROWTH = 0.25
-_SIDES: tuple[Literal["left", "right"], ...] = "left", "right"
 
 
 def layers_to_keep(catalog: Catalog, new_events: int) -> tuple[list[Layer], list[Layer]]:
@@ -68,7 +66,7 @@ def merge_layers(layers: Sequence[Histories]) -> Histories:
 
 def _merge(large: Histories, small: Histories) -> Histories:
     # Only users with equal keys can have equal ids, and keys are in order.
-    first, stop = (large.key.searchsorted(small.key, it) for it in _SIDES)
+    first, stop = large.key.searchsorted(small.key), large.key.searchsorted(small.key, "right")
     alike, match = ranges(first, stop - first), np.full(len(large.key), -1)
     match[alike] = pc.index_in(large.user_id.take(alike), small.user_id).fill_null(-1).to_numpy()
     new = np.flatnonzero(np.bincount(match[alike] + 1, minlength=len(small.key) + 1)[1:] == 0)

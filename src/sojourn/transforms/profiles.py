@@ -55,7 +55,7 @@ def join_profiles(
         signup = np.minimum.reduceat(
             np.where(known & (dates < as_of), dates, np.inf), profiles.offsets[:-1]
         )
-    logged = pc.is_in(profiles.user_id, value_set=histories.user_id).to_numpy(zero_copy_only=False)
+    logged = profiles.among(histories.user_id)
     silent = np.flatnonzero(~logged & (signup < as_of))
     everyone = with_users(histories, profiles.user_id.take(silent), profiles.key[silent])
     match = pc.index_in(everyone.user_id, value_set=profiles.user_id)

@@ -18,6 +18,7 @@ from sojourn.storage.catalog import Catalog, survey_log
 from sojourn.storage.summary import RowCounts, Summary, Users, write_summary, write_users
 from sojourn.storage.tables import write_table
 from sojourn.transforms.derive import Derived
+from sojourn.transforms.joining import count_overlap
 from sojourn.transforms.readings import check_labels
 from sojourn.transforms.recipe import Recipe
 from sojourn.transforms.refusals import refuse_empty, refuse_move
@@ -39,7 +40,7 @@ class Sums:
     users_by_state: Ints
     partitions: dict[int, int]
     overlap: Ints
-    """For each table, its users, and those of them who are in the log."""
+    """As `count_overlap` gives it."""
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -108,18 +109,15 @@ class Reduction:
             tables = conditional_statistics(derived)
             write_table(files.join(self.folder, "tables"), "conditional_statistics", tables, bucket)
         progress.advance(1)
-        logged, *others = (it.key for it in histories.values())
-        overlap = [(0, 0), *((len(it), np.isin(it, logged).sum()) for it in others)]
-        return Sums(
-            derived.rows, counts, exposure, by_state, {bucket: partitions}, np.array(overlap)
-        )
+        overlap = count_overlap(histories)
+        return Sums(derived.rows, counts, exposure, by_state, {bucket: partitions}, overlap)
 
     def release(self, bucket: int) -> None:
         for table in self.tables.values():
             table.release(bucket)
 
     def finish(self, sums: Sums) -> Summary:
-        for name, (users, logged) in zip(self.tables, sums.overlap, strict=True):
+        for name, (users, logged) in zip([*self.tables][1:], sums.overlap, strict=True):
             if users >= _ENOUGH_USERS and not logged:
                 raise DataError(
                     f"None of the {users:,} users of [{name}] is in [input]. Check that `user` "

@@ -11,6 +11,7 @@ from sojourn.core.config import Job
 from sojourn.core.statistics import Statistics
 from sojourn.core.window import Window
 from sojourn.storage.catalog import Catalog, read_catalogs
+from sojourn.storage.history import Histories
 from sojourn.storage.summary import Users
 from sojourn.transforms.derive import Derived
 from sojourn.transforms.layers import load_layers, merge_layers
@@ -34,14 +35,16 @@ class Replay:
     def buckets(self) -> int:
         return self.catalogs["input"].buckets
 
-    def derive(self, bucket: int) -> Derived:
+    def histories(self, bucket: int) -> dict[str, Histories]:
         clock = self.recipe.window.clock
         catalogs = ((name, self.catalogs[name]) for name in self.recipe.job.tables)
-        tables = {
+        return {
             name: merge_layers(load_layers(self.folder, it.layers, it, bucket, clock))
             for name, it in catalogs
         }
-        return Derived.of(tables, self.recipe)
+
+    def derive(self, bucket: int) -> Derived:
+        return Derived.of(self.histories(bucket), self.recipe)
 
     def users(self, bucket: int) -> Iterator[Users]:
         return self.derive(bucket).partitions(sequences=True)

@@ -59,15 +59,12 @@ class Update:
                     events=sum(events_in(it) for path, it in sources.items() if path not in old),
                 )
             )
-        labels, codes = (
-            {label: code for code, label in enumerate(catalog.labels)},
-            catalog.source_codes,
-        )
+        labels = {label: code for code, label in enumerate(catalog.labels)}
         coded = [
             CodedSpill(
                 spill.files,
                 np.array([labels[label] for label in spill.labels], np.uint32),
-                np.array([codes[path] for path in spill.paths], np.uint32),
+                np.array([catalog.source_codes[path] for path in spill.paths], np.uint32),
             )
             for spill in spills
             if spill.files

@@ -119,7 +119,7 @@ def count_rows(histories: Histories, table: str, recipes: list[Recipe], users: p
     own = [it for it in recipes if it.job.input.section == table]
     inside = (histories.time >= own[0].axis.first) & (histories.time < own[0].axis.as_of)
     used = np.any([it.rules.action != IGNORED for it in own], axis=0)[histories.value]
-    known = pc.is_in(histories.user_id, value_set=users).to_numpy(zero_copy_only=False)
+    known = histories.among(users)
     used &= np.repeat(known, np.diff(histories.offsets))
     return np.array([inside.sum(), (inside & ~used).sum(), 0])
 
