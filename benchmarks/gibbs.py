@@ -4,8 +4,8 @@ import json
 import resource
 import time
 
-from sojourn.inference.ctbn.chains import Chains
-from sojourn.inference.ctbn.diagnostics import estimate
+from sojourn.models.ctbn.gibbs.chains import Chains
+from sojourn.models.ctbn.gibbs.diagnostics import estimate
 from sojourn.models.ctbn.query import load_query
 
 from measure import SHARED

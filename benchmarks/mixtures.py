@@ -12,7 +12,7 @@ from mixtures_data import CYCLIC, EBMT, FULL, customers, distinct_users, keys
 
 from sojourn.core.sections import ModelOptions
 from sojourn.inference import fit
-from sojourn.models.posterior import Posterior
+from sojourn.models.mixture.posterior import Posterior
 
 from measure import DATA, print_header, print_row
 

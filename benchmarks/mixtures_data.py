@@ -4,7 +4,7 @@ import numpy as np
 
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
-from sojourn.models.mixing import Mixing
+from sojourn.models.mixture.mixing import Mixing
 
 FULL = Graph(("free", "inactive", "paid"), np.ones((3, 3), bool), False)
 CYCLIC = Graph(FULL.states, ~np.eye(3, dtype=bool), True)

@@ -12,7 +12,7 @@ from states_data import LOGS
 
 from sojourn.core.graph import Graph
 from sojourn.inference import fit
-from sojourn.inference.renewal import fit_renewal
+from sojourn.models.renewal.fit import fit_renewal
 
 TRAINING_ROWS = 300_000
 
@@ -85,7 +85,7 @@ def describer(past, size, features):
             steps,
             spent,
             spent + steps,
-            now - sequences.born[user[entries]],
+            now - sequences.signup[user[entries]],
             months[0] % 12,
             months[1] % 12,
             months[1] // 1 - months[0] // 1,

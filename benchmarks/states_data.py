@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 import sojourn
-from sojourn.transforms.replay import Replay
+from sojourn.sessions.snapshot import Snapshot
 
 ROOT = Path(__file__).parents[1]
 START = np.datetime64("2021-01-01")
@@ -64,7 +64,7 @@ def subscription_log(users, days, seed):
 def replay(job, log=None, as_of=None):
     """All the users of a job, its states, and the features that it names."""
     run = sojourn.summarize(job, log, as_of=as_of)
-    sample = Replay.of(run.work, run.job, run.summary.window).sample(10**6, 10**8)
+    sample = Snapshot.of(run.work, run.job, run.summary.window).sample(10**6, 10**8)
     return sample, tuple(run.manifest.states), run.job.model
 
 

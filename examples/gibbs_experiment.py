@@ -11,8 +11,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 
-from sojourn.inference.ctbn.gibbs import sample_paths
 from sojourn.models.ctbn.exact import expectations
+from sojourn.models.ctbn.gibbs.sampler import sample_paths
 from sojourn.models.ctbn.query import load_query
 
 BURN_INS = 1, 10, 100, 1000

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sojourn.core.sections import Input
-from sojourn.storage.inputs import plan_input, read_split
+from sojourn.sources import plan_input, read_split
 
 CLEAN = "user,time,plan\na,2024-03-01,free\nb,2024-03-02,payé\n"
 FIRST, SECOND = (datetime(2024, 3, day, tzinfo=UTC).timestamp() * 1e6 for day in (1, 2))

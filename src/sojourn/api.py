@@ -153,7 +153,7 @@ def backtest(
     cutoffs: int | Sequence[When] | None = None,
     forecast: Location | None = None,
 ) -> Backtest:
-    """Replay the job at earlier dates, beside baselines and the forecast in a file of yours.
+    """Snapshot the job at earlier dates, beside baselines and the forecast in a file of yours.
 
     `cutoffs` gives the dates, or how many to pick: by default those of your forecast, or else four.
     """
@@ -183,10 +183,10 @@ def simulate(
     import pyarrow as pa
 
     if network:
-        from sojourn.models.ctbn.scenario import simulate_subscriptions
+        from sojourn.simulation.subscriptions import simulate_subscriptions
 
         return pa.table(simulate_subscriptions(users, days, seed))
-    from sojourn.models.simulation import simulate_log
+    from sojourn.simulation.music_service import simulate_log
 
     return pa.table(simulate_log(users, days, seed))
 

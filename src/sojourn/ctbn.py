@@ -47,7 +47,7 @@ def infer(
     asked = load_query(_read(query))
     if method == "exact" or (method == "auto" and suits_exact(asked, paths)):
         return answer_exactly(asked, paths, seed)
-    from sojourn.inference.ctbn.chains import infer_by_gibbs
+    from sojourn.models.ctbn.gibbs.chains import infer_by_gibbs
 
     found = infer_by_gibbs(
         asked,

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sojourn.kernels.evidence import list_rows
+from sojourn.kernels.mixture.evidence import list_rows
 
 ROW = st.tuples(st.integers(0, 4), st.sampled_from([0, 1, 2, 0.1, 1e-300, 1e9]), st.integers(1, 9))
 

@@ -5,7 +5,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sojourn.storage.inputs.json_lines import JsonLines
+from sojourn.sources.json_lines import JsonLines
 
 FOUND = {"a": ("a",), "é": ("é",), "p.a": ("p", "a")}
 ATOMS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=20)

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from scipy.special import expit, gammaln
 
-from sojourn.kernels.likelihood import block_terms
+from sojourn.kernels.mixture.likelihood import block_terms
 from sojourn.kernels.regression import accumulate
 
 both_times = pytest.mark.parametrize("continuous", [False, True])

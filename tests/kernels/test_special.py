@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from sojourn.kernels.special import log_rising
+from sojourn.kernels.mixture.special import log_rising
 
 
 @pytest.mark.parametrize("x", [0.0, 1e-15, 1e-9, 9e-5, 1e-3, 0.3, 7.0, 1e9, 1e18])

@@ -5,8 +5,8 @@ import pytest
 from scipy import special
 
 from sojourn.kernels.lanes import WIDE, empty_lanes
-from sojourn.kernels.strata import draw_factors
-from sojourn.models.prediction.strata import digital_net, strata_table
+from sojourn.kernels.mixture.strata import draw_factors
+from sojourn.models.mixture.prediction.strata import digital_net, strata_table
 
 DRAWS = 256
 MEDIANS = (np.arange(DRAWS) + 0.5) / DRAWS

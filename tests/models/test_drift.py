@@ -16,9 +16,9 @@ from sojourn.core.sections import ModelOptions
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.core.time import Clock
-from sojourn.inference.drift import fit_drift
-from sojourn.inference.drift.likelihood import Likelihood
 from sojourn.models.drift import load_drift
+from sojourn.models.drift.fit import fit_drift
+from sojourn.models.drift.fit.likelihood import Likelihood
 from sojourn.models.drift.structure import Panel, Structure
 
 from support import make_job
@@ -127,7 +127,7 @@ def test_a_features_effect_is_recovered_and_survives_saving(sample):
 
 def test_an_old_signup_is_not_taken_for_a_newcomer(model):
     new = users_of([[1, 0, 0]])
-    old = replace(new, sequences=replace(new.sequences, born=new.sequences.born - 40))
+    old = replace(new, sequences=replace(new.sequences, signup=new.sequences.signup - 40))
     left = [model.posterior(it).columns()["left_for_good"][0] for it in (new, old)]
     assert left[0] != pytest.approx(left[1], rel=0.05)
 

@@ -17,12 +17,12 @@ from sojourn.core.sections import ModelOptions
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.core.time import Clock
-from sojourn.inference.renewal import fit_renewal
-from sojourn.inference.renewal.logistic import Logistic
+from sojourn.inference.logistic import Logistic
 from sojourn.models.renewal import load_renewal
 from sojourn.models.renewal.anniversaries import anniversary_kinds
+from sojourn.models.renewal.fit import fit_renewal
 from sojourn.models.renewal.moves import Moves
-from sojourn.transforms.replay import Replay
+from sojourn.sessions.snapshot import Snapshot
 
 from support import example_job
 
@@ -253,7 +253,7 @@ def test_churn_falls_on_the_renewal_dates_of_31_january_and_29_february(plan, pe
 
 def test_the_forecast_of_saas_invoices_shows_the_annual_renewal():
     run = sojourn.summarize(example_job("saas_invoices"), as_of="2016-06-14")
-    users = Replay.of(run.work, run.job, run.summary.window).sample(10**6, 10**6)
+    users = Snapshot.of(run.work, run.job, run.summary.window).sample(10**6, 10**6)
     active = run.manifest.states.index("active")
     belief = fitted(users).posterior(users[users.state == active])
     staying = 1 - belief.reach(f"s{1 - active}", np.arange(13))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pyarrow import csv
 
 import sojourn
-from sojourn.storage.catalog import read_catalogs
+from sojourn.history.catalog import read_catalogs
 
 from support import log_table, make_job
 

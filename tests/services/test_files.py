@@ -12,8 +12,8 @@ import pytest
 
 import sojourn
 from sojourn.core.threads import available_cores
+from sojourn.sources.listing import list_files
 from sojourn.storage import files, locking
-from sojourn.storage.inputs.listing import list_files
 from sojourn.storage.tables import read_table, write_table
 
 

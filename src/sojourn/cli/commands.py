@@ -175,7 +175,7 @@ def backtest(
         str | None, typer.Option(metavar="FILE", help="Your own forecast, to score as well.")
     ] = None,
 ) -> None:
-    """Replay the job at earlier dates, and score it beside baselines."""
+    """Snapshot the job at earlier dates, and score it beside baselines."""
     with showing_progress():
         result = api.backtest(job, as_of=as_of, cutoffs=at or cutoffs, forecast=forecast)
     ours = result.by_horizon[: len(result.by_horizon) // len(result.scores)]

@@ -17,7 +17,7 @@ class Sequences:
     clock: Clock
     first: Ints
     """(users,) int64: the period of the first entry, as `clock` numbers them."""
-    born: Ints
+    signup: Ints
     """(users,) int64: the period of signup, which is `first` or earlier."""
     offsets: Ints
     """(users + 1,) int64."""
@@ -52,7 +52,7 @@ class Sequences:
         return replace(
             self,
             first=self.first[users],
-            born=self.born[users],
+            signup=self.signup[users],
             offsets=np.append(0, np.cumsum(lengths)),
             states=self.states[kept],
             days=self.days[kept],

@@ -16,10 +16,10 @@ from sojourn.evaluation.choosing import SAMPLE, fit_job, possible_moves
 from sojourn.evaluation.own_forecast import OwnForecast
 from sojourn.evaluation.scores import Trial
 from sojourn.evaluation.trials import Actuals, Contest, outcomes
-from sojourn.inference.families import Training
 from sojourn.inference.passes import fold
+from sojourn.models.training import Training
+from sojourn.sessions.snapshot import Snapshot
 from sojourn.storage.summary import Summary, Users
-from sojourn.transforms.replay import Replay
 
 JOB = "this job"
 
@@ -42,7 +42,7 @@ def backtest(
     job = job.model_copy(update={"states": job.states.model_copy(update={"order": summary.states})})
     window, states = summary.window, len(summary.states)
     opening, end = int(window.periods[0]), int(window.end)
-    now = Replay.of(summary.folder, job, window)
+    now = Snapshot.of(summary.folder, job, window)
     actuals = reduce(
         operator.add,
         (
@@ -59,7 +59,7 @@ def backtest(
                 window.clock.text(window.clock.start(it)) for it in (cutoff, opening + 1, end - 1)
             ]
             raise ConfigError("Cannot backtest from {}. Give dates from {} to {}.".format(*names))
-        then = Replay.of(summary.folder, job, replace(window, as_of=window.clock.start(cutoff)))
+        then = Snapshot.of(summary.folder, job, replace(window, as_of=window.clock.start(cutoff)))
         trials += _Cutoff(job, summary, now, then, actuals).run(own)
     return trials
 
@@ -68,22 +68,22 @@ def backtest(
 class _Cutoff:
     job: Job
     summary: Summary
-    now: Replay
-    then: Replay
+    now: Snapshot
+    then: Snapshot
     actuals: Actuals
 
     @property
     def period(self) -> int:
-        return int(self.then.recipe.window.end)
+        return int(self.then.spec.window.end)
 
     @property
     def steps(self) -> int:
         return min(len(self.job.horizons), int(self.summary.window.end) - self.period)
 
     def run(self, own: OwnForecast | None) -> list[Trial]:
-        job, engaged, training = self.job, self.summary.engaged(self.job), self._training()
+        job, retained, training = self.job, self.summary.retained(self.job), self._training()
         assert training.sample
-        fitted = fit_job(job, training, engaged, self.actuals.opening)
+        fitted = fit_job(job, training, retained, self.actuals.opening)
         rivals = {"plain chain": "markov", "the paper's mixture": "mixture"}
         models = {JOB: fitted.model} | {
             name: training.fit(ModelOptions(period=job.model.period, family=family))
@@ -91,7 +91,7 @@ class _Cutoff:
         }
         contest = Contest(
             job,
-            engaged,
+            retained,
             self.actuals,
             training.sample,
             self.period,
@@ -100,7 +100,7 @@ class _Cutoff:
         )
         users = ((users.statistics, outcome) for users, outcome in self._outcomes())
         trials = contest.run(models, users, {JOB: fitted.shocks})
-        return trials + ([own.trial(trials[0], engaged, self._outcomes())] if own else [])
+        return trials + ([own.trial(trials[0], retained, self._outcomes())] if own else [])
 
     def _training(self) -> Training:
         threads, graph = self.job.engine.threads, self.summary.graph

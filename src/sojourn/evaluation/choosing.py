@@ -15,11 +15,11 @@ from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.evaluation.scores import Trial, by_method, score
 from sojourn.evaluation.trials import Actuals, Contest, outcomes
-from sojourn.inference.families import Training
 from sojourn.inference.passes import side_by_side
 from sojourn.models.fitted import Fitted
 from sojourn.models.forecaster import Forecaster
 from sojourn.models.shocks import Shocks
+from sojourn.models.training import Training
 
 SAMPLE = 60_000, 3_000_000
 """The most users, and periods between them, that the sequential families are fitted to."""
@@ -40,17 +40,17 @@ def possible_moves(job: Job, graph: Graph) -> Graph:
     return replace(graph, allowed=(left | stays) & ~(stays & graph.continuous))
 
 
-def fit_job(job: Job, training: Training, engaged: Bools, opening: int) -> Fitted:
+def fit_job(job: Job, training: Training, retained: Bools, opening: int) -> Fitted:
     """`opening` is the log's first period."""
     candidates = _candidates(job)
     name, start, shocks = next(iter(candidates)), None, Shocks()
     trials: list[Trial] = []
     if job.is_calendar_forecast:
         assert training.sample
-        shocks = Shocks.untried(len(engaged), len(job.horizons))
-        rehearsal = Rehearsal.of(job, training, engaged, opening)
+        shocks = Shocks.untried(len(retained), len(job.horizons))
+        rehearsal = Rehearsal.of(job, training, retained, opening)
         trials, models = rehearsal.run(candidates) if rehearsal else ([], {})
-    scores = {method: score(own, engaged) for method, own in by_method(trials).items()}
+    scores = {method: score(own, retained) for method, own in by_method(trials).items()}
     reason = "by the kind of log"
     if trials:
         losses = {it: scores[it]["log_loss"] * (1 + _MARGIN * (it != name)) for it in candidates}
@@ -86,17 +86,17 @@ class Rehearsal:
 
     job: Job
     training: Training
-    engaged: Bools
+    retained: Bools
     sample: Statistics
     actuals: Actuals
     origins: list[int]
     steps: int
 
     @classmethod
-    def of(cls, job: Job, training: Training, engaged: Bools, opening: int) -> Self | None:
+    def of(cls, job: Job, training: Training, retained: Bools, opening: int) -> Self | None:
         """None if the log is too short."""
         assert training.sample
-        cells = len(job.horizons) * len(engaged) ** 2
+        cells = len(job.horizons) * len(retained) ** 2
         sample = training.sample[: int(np.clip(_TRIAL_CELLS // cells, 2_000, _TRIAL_USERS))]
         assert sample.sequences
         begin, end = int(sample.sequences.first.min()), int(sample.sequences.end[0])
@@ -104,9 +104,9 @@ class Rehearsal:
         if span < 1:
             return None
         origins = np.unique(end - np.ceil(span * np.arange(1, _ORIGINS + 1) / _ORIGINS).astype(int))
-        actuals = Actuals.of(sample.sequences, opening, end, len(engaged))
+        actuals = Actuals.of(sample.sequences, opening, end, len(retained))
         steps = min(len(job.horizons), span)
-        return cls(job, training, engaged, sample, actuals, origins.tolist(), steps)
+        return cls(job, training, retained, sample, actuals, origins.tolist(), steps)
 
     def run(self, candidates: dict[str, ModelOptions]) -> tuple[list[Trial], dict[str, Forecaster]]:
         """Every other origin gets a fit of its own. The last fits are returned too."""
@@ -132,7 +132,7 @@ class Rehearsal:
         steps = min(self.steps, int(now.end[0]) - origin)
         outcome = outcomes(now, np.flatnonzero(now.first < origin), origin, steps)
         contest = Contest(
-            self.job, self.engaged, self.actuals, past, origin, steps, _TRIAL_TOLERANCE
+            self.job, self.retained, self.actuals, past, origin, steps, _TRIAL_TOLERANCE
         )
         trials = contest.run(models, [(past, outcome)], {})
         progress.advance(1)

@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from sojourn import inference
 from sojourn.core.arrays import Ints
 from sojourn.core.graph import Graph
 from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.inference.passes import Partition, fold
 from sojourn.models.forecaster import Forecaster
+from sojourn.models.mixture.fit.fitting import fit_mixture
 
 Folds = Callable[[Statistics], Ints]
 
@@ -64,7 +64,7 @@ def cross_validate(
             [partial(_select, load, fold_of, held, inside) for load in partitions]
             for inside in (False, True)
         )
-        score += held_out(inference.fit(train, graph, options, threads=threads), test, threads)
+        score += held_out(fit_mixture(train, graph, options, threads=threads), test, threads)
     return score
 
 

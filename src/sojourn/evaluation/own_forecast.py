@@ -19,8 +19,8 @@ from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.graph import mark_states
 from sojourn.core.sections import AMOUNT, END, Input
 from sojourn.evaluation.scores import Graded, Trial
-from sojourn.storage.inputs import Events, plan_input, read_split
-from sojourn.storage.inputs.buffers import floats
+from sojourn.sources import Events, plan_input, read_split
+from sojourn.sources.buffers import floats
 from sojourn.storage.summary import Summary, Users
 
 NAME = "your forecast"
@@ -50,7 +50,7 @@ class OwnForecast:
     @classmethod
     def read(cls, path: str, job: Job, summary: Summary) -> Self:
         chunks, by_user = _read(path, job)
-        engaged = np.flatnonzero(summary.engaged(job))
+        retained = np.flatnonzero(summary.retained(job))
         if chunks[0].label is not None:
             label = pa.concat_arrays([it.label for it in chunks])
             codes = [
@@ -58,8 +58,8 @@ class OwnForecast:
                 for it in label.dictionary.to_pylist()
             ]
             state = np.take(codes, label.indices.to_numpy())
-        elif len(engaged) == 1:
-            state = np.full(sum(len(it.time) for it in chunks), engaged[0])
+        elif len(retained) == 1:
+            state = np.full(sum(len(it.time) for it in chunks), retained[0])
         else:
             raise DataError(f"{path} has no column `state`, and the job has several. Add one.")
         cutoff = summary.window.positions(np.concatenate([it.time for it in chunks]))
@@ -82,24 +82,24 @@ class OwnForecast:
         own._check_distinct()
         return own
 
-    def trial(self, ours: Trial, engaged: Bools, users: Iterable[tuple[Users, Ints]]) -> Trial:
+    def trial(self, ours: Trial, retained: Bools, users: Iterable[tuple[Users, Ints]]) -> Trial:
         wanted = (self.cutoff == ours.cutoff) & (self.step < len(ours.actual))
         rows = np.flatnonzero(wanted & ~np.isnan(self.value))
         if self.user is None:
             total = np.full(ours.actual.shape, np.nan)
             total[self.step[rows], self.state[rows]] = self.value[rows]
-            self._check(total[None, :, engaged], ours.cutoff, ["the total"])
+            self._check(total[None, :, retained], ours.cutoff, ["the total"])
             return Trial(NAME, ours.cutoff, ours.actual, np.nan_to_num(total))
         grades, ids = [], self.user.take(rows)
         for some, outcome in users:
             index = pc.index_in(ids, value_set=some.user_id).fill_null(-1).to_numpy()
             own, given = rows[index >= 0], np.full((len(outcome), *ours.actual.shape), np.nan)
             given[index[index >= 0], self.step[own], self.state[own]] = self.value[own]
-            self._check(given[:, :, engaged], ours.cutoff, some.user_id)
+            self._check(given[:, :, retained], ours.cutoff, some.user_id)
             absent = np.isnan(given)
             rest = (1 - np.nansum(given, axis=2)) / np.maximum(absent.sum(axis=2), 1)
             grades.append(
-                Graded.of(np.where(absent, rest[..., None].clip(0), given), outcome, engaged)
+                Graded.of(np.where(absent, rest[..., None].clip(0), given), outcome, retained)
             )
         return Trial(NAME, ours.cutoff, ours.actual, graded=reduce(operator.add, grades))
 

@@ -24,10 +24,10 @@ class Graded:
     variance: Floats
     actual: Floats
     bins: Floats
-    """(horizons, BINS, 3): forecasts of an engaged state by size: how many, their sum, the hits."""
+    """(horizons, BINS, 3): forecasts of a retained state by size: their count, sum and hits."""
 
     @classmethod
-    def of(cls, probability: Floats, outcome: Ints, engaged: Bools) -> Self:
+    def of(cls, probability: Floats, outcome: Ints, retained: Bools) -> Self:
         """`probability` is (users, horizons, states), and `outcome` (users, horizons)."""
         _, steps, states = probability.shape
         right = np.take_along_axis(probability, outcome[..., None], axis=2)[..., 0]
@@ -36,7 +36,7 @@ class Graded:
             np.einsum("uhs,uhs->hs", probability, probability),
         )
         step, bins = np.arange(steps), np.zeros((3, steps * BINS))
-        for state in np.flatnonzero(engaged):
+        for state in np.flatnonzero(retained):
             chance = probability[:, :, state]
             cell = (np.minimum(chance * BINS, BINS - 1).astype(np.int64) + BINS * step).ravel()
             for sums, values in zip(
@@ -71,12 +71,12 @@ class Trial:
     graded: Graded | None = None
 
 
-def score(trials: Sequence[Trial], engaged: Bools, step: int | None = None) -> dict[str, Any]:
-    """One method's scores on the engaged states, at one horizon (from 0) or over all."""
+def score(trials: Sequence[Trial], retained: Bools, step: int | None = None) -> dict[str, Any]:
+    """One method's scores on the retained states, at one horizon (from 0) or over all."""
     part = slice(None) if step is None else slice(step, step + 1)
 
     def cells(arrays: Sequence[Floats]) -> Floats:
-        return np.concatenate([np.empty(0), *(it[part][:, engaged].ravel() for it in arrays)])
+        return np.concatenate([np.empty(0), *(it[part][:, retained].ravel() for it in arrays)])
 
     def error(forecasts: Sequence[Floats], actuals: Sequence[Floats]) -> float | None:
         actual = cells(actuals)

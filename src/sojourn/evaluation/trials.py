@@ -14,8 +14,8 @@ from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.evaluation.baselines import CohortCurve, naive_totals
 from sojourn.evaluation.scores import Graded, Trial
+from sojourn.forecasting.newcomers import Newcomers
 from sojourn.models.forecaster import Forecaster
-from sojourn.models.newcomers import Newcomers
 from sojourn.models.shocks import Shocks
 
 _CHUNK_CELLS = 1_000_000
@@ -36,7 +36,7 @@ class Actuals:
         totals = np.bincount(
             (users.period - opening) * states + users.states, None, periods * states
         )
-        signups = np.bincount(users.first - opening, users.born >= opening, periods)
+        signups = np.bincount(users.first - opening, users.signup >= opening, periods)
         return cls(opening, totals.reshape(periods, states) * 1.0, signups * 1.0)
 
     def __add__(self, other: Self) -> Self:
@@ -53,7 +53,7 @@ class Contest:
     """`sample` holds users as they stood at the cut-off."""
 
     job: Job
-    engaged: Bools
+    retained: Bools
     actuals: Actuals
     sample: Statistics
     cutoff: int
@@ -70,7 +70,7 @@ class Contest:
         assert self.sample.sequences
         known, steps = self.cutoff - self.actuals.opening, self.steps
         actual, signups = self.actuals.totals[known : known + steps], self.actuals.signups[:known]
-        curve = CohortCurve.fit(self.sample.sequences, len(self.engaged))
+        curve = CohortCurve.fit(self.sample.sequences, len(self.retained))
         grades = [self._grade(models, curve, *it) for it in _chunks(users, actual.size)]
         *graded, by_curve = (reduce(operator.add, it) for it in zip(*grades, strict=True))
         newcomers = Newcomers.expect(self.sample, signups, self.cutoff, steps, None)
@@ -98,7 +98,7 @@ class Contest:
             for model in models.values()
         ]
         forecasts.append(curve.users(users.sequences, self.steps))
-        return [Graded.of(it, outcome, self.engaged) for it in forecasts]
+        return [Graded.of(it, outcome, self.retained) for it in forecasts]
 
 
 def _chunks(

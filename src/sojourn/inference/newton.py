@@ -81,7 +81,7 @@ def maximize(
 def covariance(hessian: Floats, free: Bools) -> Floats:
     """Minus the inverse among free coordinates, and zero elsewhere.
 
-    Every curvature is taken as downward, so that a Newton step always points uphill.
+    Every curvature is taken as downward, so that a Newton step always points lbfgs_direction.
     """
     return _solve(hessian, free, np.eye(free.shape[-1]))
 
@@ -108,7 +108,7 @@ def _solve(hessian: Floats, free: Bools, columns: Floats) -> Floats:
 def _stride(direction: Floats, previous: Floats, gradient: Floats) -> Floats:
     """The step to try."""
     # Along an exponential tail Newton's step is 1 again and again, and each one costs a pass.
-    uphill = np.sign(gradient)
-    tail = (np.abs(direction - uphill) < 0.1) & (np.abs(previous - uphill) < 0.1)
-    step = np.where(tail, MAX_STEP * uphill, direction)
+    lbfgs_direction = np.sign(gradient)
+    tail = (np.abs(direction - lbfgs_direction) < 0.1) & (np.abs(previous - lbfgs_direction) < 0.1)
+    step = np.where(tail, MAX_STEP * lbfgs_direction, direction)
     return step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / MAX_STEP, 1)

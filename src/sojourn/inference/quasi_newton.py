@@ -16,7 +16,9 @@ def remember(memory: Memory, step: Floats, fall: Floats) -> Memory:
     return (*memory[1 - _LENGTH :], (step, fall))
 
 
-def uphill(gradient: Floats, inverse: Callable[[Floats], Floats], memory: Memory) -> Floats:
+def lbfgs_direction(
+    gradient: Floats, inverse: Callable[[Floats], Floats], memory: Memory
+) -> Floats:
     """The two-loop recursion."""
     direction, shares = gradient, []
     for step, fall in reversed(memory):

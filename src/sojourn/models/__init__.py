@@ -1,6 +1,1 @@
-"""The model families and simulation, over arrays."""
-
-from sojourn.models.loading import load_model
-from sojourn.models.model import Model
-
-__all__ = ["Model", "load_model"]
+"""The model families, a folder each, and what they share: features and the calendar."""

@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from sojourn.models.forecaster import Forecaster
-from sojourn.models.loading import load_model
+from sojourn.models.mixture.loading import load_mixture
 
 # By name, because a run needs only one of these and each takes time to import.
 _LOADERS = {
@@ -17,4 +17,4 @@ _LOADERS = {
 def load_forecaster(content: dict[str, Any]) -> Forecaster:
     """The inverse of `Forecaster.to_dict`."""
     loader = _LOADERS.get(str(content.get("family")))
-    return resolve_name(loader)(content) if loader else load_model(content)
+    return resolve_name(loader)(content) if loader else load_mixture(content)

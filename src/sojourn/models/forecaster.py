@@ -12,8 +12,8 @@ from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph, mark_states
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
-from sojourn.models.prediction.arguments import check_horizons
-from sojourn.models.prediction.distribution import TOLERANCE
+from sojourn.models.mixture.prediction.distribution import TOLERANCE
+from sojourn.models.queries import check_horizons
 
 
 class Belief(Protocol):
@@ -124,7 +124,7 @@ def sequences_of(statistics: Statistics, period: str | float) -> Sequences:
     if statistics.sequences is None:
         raise DataError(
             "This family needs each user's past period by period, and these statistics have only "
-            "counts. Take them from a Replay of a job with periods."
+            "counts. Take them from a Snapshot of a job with periods."
         )
     if (theirs := statistics.sequences.clock.period) != period:
         raise DataError(

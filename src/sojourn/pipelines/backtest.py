@@ -58,12 +58,12 @@ def backtest(
 
 
 def _tables(trials: list[Trial], job: Job, summary: Summary) -> dict[str, pa.Table]:
-    methods, engaged = by_method(trials), summary.engaged(job)
+    methods, retained = by_method(trials), summary.retained(job)
     steps = range(max(len(it.actual) for it in trials))
     rows = {
-        "scores": [{"model": name} | score(own, engaged) for name, own in methods.items()],
+        "scores": [{"model": name} | score(own, retained) for name, own in methods.items()],
         "by_horizon": [
-            {"model": name, "horizon": step + 1} | score(own, engaged, step)
+            {"model": name, "horizon": step + 1} | score(own, retained, step)
             for name, own in methods.items()
             for step in steps
         ],

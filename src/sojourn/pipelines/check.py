@@ -14,14 +14,14 @@ from sojourn.core.errors import ConfigError
 from sojourn.core.sections import AMOUNT, END, TO
 from sojourn.core.threads import map_threads
 from sojourn.core.time import When
+from sojourn.history.histories import Histories
 from sojourn.pipelines.summarize import summarize
-from sojourn.storage.history import Histories
+from sojourn.sessions.derive import Derived
+from sojourn.sessions.joining import count_overlap
+from sojourn.sessions.snapshot import Snapshot
+from sojourn.sessions.spec import SessionSpec
 from sojourn.storage.runs import Run, read_latest
 from sojourn.storage.tables import scan_table, time_column
-from sojourn.transforms.derive import Derived
-from sojourn.transforms.joining import count_overlap
-from sojourn.transforms.recipe import Recipe
-from sojourn.transforms.replay import Replay
 
 _EXAMPLES = 3
 
@@ -36,20 +36,20 @@ class Check:
 
 def check(job: Job, in_memory: Mapping[str, object], as_of: When | None, user: str | None) -> Check:
     run = summarize(job, in_memory, as_of, apart=True)
-    replay, summary = Replay.of(run.work, job, run.summary.window), run.summary
+    snapshot, summary = Snapshot.of(run.work, job, run.summary.window), run.summary
     progress.begin("Counting")
     if user is not None:
-        return Check(run, _story(replay, user.strip(), job))
-    transitions = _transitions(replay, np.array(summary.counts), np.array(summary.exposure))
-    tables = {"rejects": _examples(run), "periods": _periods(replay), "transitions": transitions}
+        return Check(run, _story(snapshot, user.strip(), job))
+    transitions = _transitions(snapshot, np.array(summary.counts), np.array(summary.exposure))
+    tables = {"rejects": _examples(run), "periods": _periods(snapshot), "transitions": transitions}
     if others := [name for name in job.tables if name != "input"]:
-        tables["other tables"] = _matches(replay, others)
+        tables["other tables"] = _matches(snapshot, others)
     return Check(run, tables)
 
 
-def _matches(replay: Replay, tables: list[str]) -> pa.Table:
+def _matches(snapshot: Snapshot, tables: list[str]) -> pa.Table:
     """Tables that spell some of their ids differently join without an error, as more users."""
-    counts = [count_overlap(replay.histories(bucket)) for bucket in range(replay.buckets)]
+    counts = [count_overlap(snapshot.histories(bucket)) for bucket in range(snapshot.buckets)]
     users, logged = np.sum(counts, axis=0).T
     return pa.table({"table": tables, "users": users, "also_in_input": logged})
 
@@ -67,9 +67,9 @@ def _examples(run: Run) -> pa.Table:
     return found
 
 
-def _periods(replay: Replay) -> pa.Table:
+def _periods(snapshot: Snapshot) -> pa.Table:
     """In continuous time, the periods are those of the cohort table."""
-    window, grid, states = replay.recipe.window, replay.recipe.grid, replay.recipe.outcome.states
+    window, grid, states = snapshot.spec.window, snapshot.spec.grid, snapshot.spec.outcome.states
     if window.clock.continuous:
         names, starts, positions = grid.names[:-1], grid.starts, grid.starts
     else:
@@ -77,9 +77,9 @@ def _periods(replay: Replay) -> pa.Table:
         starts, positions = window.starts[:-1], window.periods[:-1] * 1.0
     sums = sum(
         map_threads(
-            lambda bucket: _tally(replay.derive(bucket), starts, positions),
-            range(replay.buckets),
-            replay.recipe.job.engine.threads,
+            lambda bucket: _tally(snapshot.derive(bucket), starts, positions),
+            range(snapshot.buckets),
+            snapshot.spec.job.engine.threads,
         )
     )
     rows, logged, new, *changes = np.asarray(sums)
@@ -91,8 +91,8 @@ def _periods(replay: Replay) -> pa.Table:
 
 def _tally(derived: Derived, starts: Floats, positions: Floats) -> Ints:
     """(3 + states, periods): rows, users with rows, new users, and the change in each state."""
-    histories, paths, window = derived.histories, derived.paths, derived.recipe.window
-    size, states = len(starts), len(derived.recipe.outcome.states)
+    histories, paths, window = derived.histories, derived.paths, derived.spec.window
+    size, states = len(starts), len(derived.spec.outcome.states)
     inside = (histories.time >= window.first) & (histories.time < window.as_of)
     user = histories.user[inside]
     period = starts[1:].searchsorted(histories.time[inside], side="right")
@@ -110,17 +110,17 @@ def _tally(derived: Derived, starts: Floats, positions: Floats) -> Ints:
     return np.vstack([*(np.bincount(it, minlength=size) for it in counted), changes])
 
 
-def _transitions(replay: Replay, counts: Ints, exposure: Floats) -> pa.Table:
-    states = replay.recipe.outcome.states
+def _transitions(snapshot: Snapshot, counts: Ints, exposure: Floats) -> pa.Table:
+    states = snapshot.spec.outcome.states
     columns = {f"to_{state}": counts[:, at] for at, state in enumerate(states)}
-    spent = exposure if replay.recipe.window.clock.continuous else exposure.astype(np.int64)
+    spent = exposure if snapshot.spec.window.clock.continuous else exposure.astype(np.int64)
     return pa.table({"from": states, **columns, "exposure": spent})
 
 
-def _story(replay: Replay, user: str, job: Job) -> dict[str, pa.Table]:
-    for bucket in range(replay.buckets):
-        stored = replay.histories(bucket)
-        derived = Derived.of(stored, replay.recipe)
+def _story(snapshot: Snapshot, user: str, job: Job) -> dict[str, pa.Table]:
+    for bucket in range(snapshot.buckets):
+        stored = snapshot.histories(bucket)
+        derived = Derived.of(stored, snapshot.spec)
         if (at := pc.index(derived.histories.user_id, user).as_py()) >= 0:
             break
     else:
@@ -128,13 +128,13 @@ def _story(replay: Replay, user: str, job: Job) -> dict[str, pa.Table]:
             f"There is no user {user!r} in {job.input.user!r}. Spell the id as the data do, or "
             "look for it among the rejected and filtered rows."
         )
-    tables = {"events": _events(replay, replay.recipe, derived.histories, at)}
-    for other in replay.recipe.others:
+    tables = {"events": _events(snapshot, snapshot.spec, derived.histories, at)}
+    for other in snapshot.spec.others:
         if (name := other.job.input.section) != "input":
             histories = stored[name]
             if (there := pc.index(histories.user_id, user).as_py()) >= 0:
-                tables[f"rows of [{name}]"] = _events(replay, other, histories, there)
-    clock, states = replay.recipe.window.clock, replay.recipe.outcome.states
+                tables[f"rows of [{name}]"] = _events(snapshot, other, histories, there)
+    clock, states = snapshot.spec.window.clock, snapshot.spec.outcome.states
     own = slice(*derived.paths.offsets[at : at + 2])
     since = time_column(derived.paths.position[own], clock)
     if pa.types.is_timestamp(since.type):
@@ -144,25 +144,25 @@ def _story(replay: Replay, user: str, job: Job) -> dict[str, pa.Table]:
     )
     for users in derived.only(np.intersect1d(derived.seen, at)).partitions():
         statistics = users.statistics
-        tables["transitions"] = _transitions(replay, statistics.counts[0], statistics.exposure[0])
+        tables["transitions"] = _transitions(snapshot, statistics.counts[0], statistics.exposure[0])
     if latest := job.output.path and read_latest(job.output.path):
         rows = (it.filter(pc.field("user_id") == user) for it in scan_table(latest.folder, "users"))
         tables[f"forecast as of {latest.manifest.as_of}"] = pa.concat_tables(rows).drop(["user_id"])
     return tables
 
 
-def _events(replay: Replay, recipe: Recipe, histories: Histories, user: int) -> pa.Table:
-    own, source = slice(*histories.offsets[user : user + 2]), recipe.job.input
+def _events(snapshot: Snapshot, spec: SessionSpec, histories: Histories, user: int) -> pa.Table:
+    own, source = slice(*histories.offsets[user : user + 2]), spec.job.input
 
     def spelled(instants: Floats) -> list[str | None]:
-        return [recipe.window.clock.text(it) if np.isfinite(it) else None for it in instants]
+        return [spec.window.clock.text(it) if np.isfinite(it) else None for it in instants]
 
     columns: dict[str, object] = {source.time: spelled(histories.time[own])}
     if source.label:
-        columns[source.label] = np.take(recipe.labels, histories.value[own])
+        columns[source.label] = np.take(spec.labels, histories.value[own])
     for role in (END, TO, AMOUNT):
         if role in histories.features:
             values = histories.features[role][own]
             columns[source.payload[role]] = spelled(values.to_numpy()) if role == END else values
-    files = [it.path for it in replay.catalogs[source.section].sources]
+    files = [it.path for it in snapshot.catalogs[source.section].sources]
     return pa.table(columns | {"file": np.take(files, histories.source[own])})

@@ -10,15 +10,15 @@ from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
 from sojourn.core.sections import SEQUENTIAL
 from sojourn.evaluation.choosing import SAMPLE, fit_job, possible_moves
-from sojourn.inference.families import Training
 from sojourn.inference.passes import on_cluster
 from sojourn.models.fitted import Fitted
-from sojourn.models.model import Model
+from sojourn.models.mixture.model import MixtureModel
+from sojourn.models.training import Training
 from sojourn.pipelines import ledger
+from sojourn.sessions.snapshot import Snapshot
 from sojourn.storage import files
 from sojourn.storage.model_file import read_model, write_model
 from sojourn.storage.runs import Run, read_latest
-from sojourn.transforms.replay import Replay
 
 
 def fit(run: Run, saved: str | None = None) -> Run:
@@ -38,7 +38,7 @@ def fit(run: Run, saved: str | None = None) -> Run:
 
 def _churn_note(job: Job, fitted: Fitted) -> list[str]:
     """Those who bring a survival table know the shifted beta-geometric by these two numbers."""
-    if not job.input.surviving or not isinstance(fitted.model, Model):
+    if not job.input.surviving or not isinstance(fitted.model, MixtureModel):
         return []
     return [
         "The chance of leaving in a period varies between users as "
@@ -70,21 +70,21 @@ def _fit(run: Run) -> Fitted:
     job, summary, sample = run.job, run.summary, None
     graph, window = summary.graph, summary.window
     if job.is_network:
-        return _fit_network(job, Replay.of(run.work, job, window))
+        return _fit_network(job, Snapshot.of(run.work, job, window))
     if job.is_calendar_forecast or job.model.family in SEQUENTIAL:
-        sample = Replay.of(run.work, job, window).sample(*SAMPLE)
+        sample = Snapshot.of(run.work, job, window).sample(*SAMPLE)
     possible, exposure = possible_moves(job, graph), np.array(summary.exposure)
     training = Training(summary.loaders(), sample, graph, possible, exposure, job.engine.threads)
-    return fit_job(job, training, summary.engaged(job), int(window.periods[:1].sum()))
+    return fit_job(job, training, summary.retained(job), int(window.periods[:1].sum()))
 
 
-def _fit_network(job: Job, replay: Replay) -> Fitted:
-    from sojourn.inference.ctbn.learning import MAX_USERS, fit_network
+def _fit_network(job: Job, snapshot: Snapshot) -> Fitted:
+    from sojourn.models.ctbn.fit.learning import MAX_USERS, fit_network
 
-    sample = replay.sample(MAX_USERS, math.inf)
+    sample = snapshot.sample(MAX_USERS, math.inf)
     assert sample.observations
     users = sample.observations, sample.key
-    return Fitted(fit_network(replay.recipe.declared, *users, job.model, job.engine.threads))  # type: ignore[arg-type]
+    return Fitted(fit_network(snapshot.spec.declared, *users, job.model, job.engine.threads))  # type: ignore[arg-type]
 
 
 def read_fitting_model(saved: str, run: Run) -> Fitted:
@@ -95,7 +95,7 @@ def read_fitting_model(saved: str, run: Run) -> Fitted:
             f"{saved} has the states {list(fitted.model.graph.states)}, but the log gives "
             f"{list(run.manifest.states)}. Set [states].order to the model's, or fit again."
         )
-    declared = Replay.of(run.work, run.job, run.summary.window).recipe.declared
+    declared = Snapshot.of(run.work, run.job, run.summary.window).spec.declared
     network = getattr(fitted.model, "network", None)
     theirs = [(it.name, it.states) for it in network.variables] if network else []
     if theirs != [(it.name, it.states) for it in declared] * run.job.is_network:

@@ -41,6 +41,6 @@ def _scorer(model: Any, job: Job) -> Any:
     """A network needs to know the job's questions before it samples."""
     if not job.is_network:
         return model
-    from sojourn.inference.ctbn.belief import NetworkScorer
+    from sojourn.models.ctbn.forecast.belief import NetworkScorer
 
     return NetworkScorer.of(model, job)

@@ -9,8 +9,8 @@ from sojourn.core.arrays import Floats
 from sojourn.core.config import Job
 from sojourn.core.time import DAY, Clock
 from sojourn.core.window import Window
+from sojourn.history.catalog import read_catalogs, survey_log
 from sojourn.storage import files
-from sojourn.storage.catalog import read_catalogs, survey_log
 from sojourn.storage.runs import Run
 from sojourn.storage.summary import RowCounts
 

@@ -12,14 +12,14 @@ from sojourn.core.errors import ConfigError
 from sojourn.core.sections import Engine, Table
 from sojourn.core.time import Clock, When
 from sojourn.core.version import VERSION
+from sojourn.history.catalog import Catalog, bucket_count, events_in, read_catalogs
+from sojourn.history.changes import plan_changes
 from sojourn.pipelines import ledger
 from sojourn.pipelines.tidying import runs_in_progress, tidy
+from sojourn.sources import Plan, Split
+from sojourn.sources.memory import store_events
+from sojourn.sources.survival import cohort_log
 from sojourn.storage import files
-from sojourn.storage.catalog import Catalog, bucket_count, events_in, read_catalogs
-from sojourn.storage.inputs import Plan, Split
-from sojourn.storage.inputs.changes import plan_changes
-from sojourn.storage.inputs.survival import cohort_log
-from sojourn.storage.memory import store_events
 from sojourn.storage.postgres import store_query
 from sojourn.storage.runs import Manifest, Run, SourceStamp, new_folder, read_latest
 from sojourn.storage.summary import Summary, read_summary
@@ -127,8 +127,8 @@ def _run_beam(
 ) -> Summary:
     progress.begin("Reading", sum(split.size for split in splits))
     # Imported late, so that a mistake in the job is reported before Beam has loaded.
+    from sojourn.history.spill import Splits
     from sojourn.transforms.engine import run_pipeline
-    from sojourn.transforms.spill import Splits
     from sojourn.transforms.summarize import Summarize
 
     when = None if as_of is None else Clock.of(job).text(as_of)

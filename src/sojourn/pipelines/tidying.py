@@ -3,8 +3,8 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+from sojourn.history.catalog import read_catalogs
 from sojourn.storage import files
-from sojourn.storage.catalog import read_catalogs
 from sojourn.storage.runs import Run, read_latest, read_run
 
 _UNFINISHED_DAYS = 7

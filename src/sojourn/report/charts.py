@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.arrays import Array, Floats
-from sojourn.core.cohorts import round_step
+from sojourn.sessions.cohorts import round_step
 
 LEFT, RIGHT, TOP, BOTTOM = 56, 448, 10, 190
 _MOST_NODES, _MOST_ARROWS = 8, 20

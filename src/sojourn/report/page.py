@@ -85,8 +85,8 @@ def _grades(run: Run) -> list[dict[str, Any]]:
     """The latest period that each of some earlier forecasts can be judged on."""
     if "grades" not in run.tables:
         return []
-    engaged = np.array(run.manifest.states)[run.summary.engaged(run.job)]
-    rows = [row for row in run.table("grades").to_pylist() if row["state"] in engaged]
+    retained = np.array(run.manifest.states)[run.summary.retained(run.job)]
+    rows = [row for row in run.table("grades").to_pylist() if row["state"] in retained]
     return list({(row["as_of"], row["state"]): row for row in rows}.values())[-_MOST_GRADES:]
 
 
@@ -94,7 +94,9 @@ def _triangle(run: Run) -> dict[str, Any]:
     """The share retained, for evenly picked cohorts and ages."""
     table, summary = run.table("cohorts"), run.summary
     kept = [
-        it for it, engaged in zip(summary.states, summary.engaged(run.job), strict=True) if engaged
+        it
+        for it, retained in zip(summary.states, summary.retained(run.job), strict=True)
+        if retained
     ]
     if len(kept) in (0, len(summary.states)):
         kept = [summary.states[int(np.argmax(summary.users_by_state))]]

@@ -10,6 +10,9 @@ from sojourn.core.arrays import Array, Floats
 from sojourn.core.time import Clock
 from sojourn.storage import files
 
+FEATURE = "feature:"
+"""What the name of a stored feature's column begins with."""
+
 
 def write_batches(
     location: str, batches: Iterable[pa.RecordBatch], compression: str | None = None

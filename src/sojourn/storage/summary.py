@@ -16,8 +16,7 @@ from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.core.window import Window
 from sojourn.storage import files
-from sojourn.storage.batches import read_batch, write_batches
-from sojourn.storage.history import FEATURE
+from sojourn.storage.batches import FEATURE, read_batch, write_batches
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +69,7 @@ class Summary(BaseModel, frozen=True):
     def graph(self) -> Graph:
         return Graph(self.states, np.array(self.allowed), self.window.clock.continuous)
 
-    def engaged(self, job: Job) -> Bools:
+    def retained(self, job: Job) -> Bools:
         """The states that count as retained: by default, all but inactive and those never left."""
         if job.forecast.lost is not None:
             return ~mark_states(job.forecast.lost, self.graph.states, "[forecast].lost")

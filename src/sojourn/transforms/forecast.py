@@ -6,10 +6,10 @@ import apache_beam as beam
 
 from sojourn.core.graph import mark_states
 from sojourn.core.job_file import JobLike, load_job
+from sojourn.forecasting.scoring import Scoring
 from sojourn.models.forecaster import Forecaster
 from sojourn.models.shocks import Shocks
 from sojourn.transforms.engine import Rounds, over_buckets
-from sojourn.transforms.scoring import Scoring
 
 
 class Forecast(beam.PTransform):

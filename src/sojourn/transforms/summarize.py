@@ -13,19 +13,19 @@ from sojourn.core.config import Job
 from sojourn.core.job_file import JobLike, load_job
 from sojourn.core.threads import map_threads
 from sojourn.core.time import Clock, When
-from sojourn.storage import files
-from sojourn.storage.catalog import Catalog, bucket_count
-from sojourn.storage.inputs import plan_input
-from sojourn.storage.inputs.changes import empty_catalog
-from sojourn.storage.memory import store_events
-from sojourn.storage.tables import statistics_table
-from sojourn.transforms.engine import Pairs, Rounds, over_buckets
-from sojourn.transforms.reduction import Reduction
-from sojourn.transforms.spill import (
+from sojourn.history.catalog import Catalog, bucket_count
+from sojourn.history.changes import empty_catalog
+from sojourn.history.spill import (
     Splits,
     group_splits,
     spill_splits,
 )
+from sojourn.sessions.summarizing import Reduction
+from sojourn.sources import plan_input
+from sojourn.sources.memory import store_events
+from sojourn.storage import files
+from sojourn.storage.tables import statistics_table
+from sojourn.transforms.engine import Pairs, Rounds, over_buckets
 
 
 class Summarize(beam.PTransform):

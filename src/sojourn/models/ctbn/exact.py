@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 from sojourn.core.arrays import Bools, Floats, Ints, Keys
 from sojourn.core.errors import ConfigError
 from sojourn.core.observations import HOLD, JUMP, POINT, Observations
-from sojourn.kernels.joint import LONGEST_PIECE, MOST_TERMS, Space, Step
-from sojourn.kernels.joint_filter import filter_users, propagate_users
-from sojourn.kernels.joint_sample import sample_users
-from sojourn.kernels.joint_smooth import smooth_users
-from sojourn.kernels.joint_squaring import MOST_SQUARED
+from sojourn.kernels.ctbn.joint.filtering import filter_users, propagate_users
+from sojourn.kernels.ctbn.joint.sampling import sample_users
+from sojourn.kernels.ctbn.joint.smoothing import smooth_users
+from sojourn.kernels.ctbn.joint.squaring import MOST_SQUARED
+from sojourn.kernels.ctbn.joint.steps import LONGEST_PIECE, MOST_TERMS, Space, Step
 from sojourn.models.ctbn.network import Network
 from sojourn.models.ctbn.simulation import rates_by_user, streams
 

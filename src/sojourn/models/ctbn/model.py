@@ -11,7 +11,7 @@ from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph
 from sojourn.models.ctbn.format import FORMAT_VERSION, load_network, network_to_dict
 from sojourn.models.ctbn.network import Network
-from sojourn.models.mixing import updated
+from sojourn.models.mixture.mixing import updated
 from sojourn.models.saved import damaged, parse_saved
 
 # Both get divided by, so what is all but zero is read as zero.

@@ -13,7 +13,7 @@ from sojourn.core.arrays import Floats, Ints
 from sojourn.core.errors import ConfigError
 from sojourn.core.limits import MAX_CELLS
 from sojourn.core.observations import Observations
-from sojourn.kernels.network import Structure, tally_paths
+from sojourn.kernels.ctbn.network import Structure, tally_paths
 from sojourn.models.ctbn.declared import Declared
 
 
@@ -74,7 +74,7 @@ class Network:
 
     @cached_property
     def rates(self) -> Floats:
-        """(cells,) as `sojourn.kernels.network` lays them out."""
+        """(cells,) as `sojourn.kernels.ctbn.network` lays them out."""
         return np.concatenate([variable.rates.ravel() for variable in self.variables])
 
     @cached_property

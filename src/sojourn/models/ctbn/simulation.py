@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike
 from sojourn.core.arrays import Floats, Ints, Keys
 from sojourn.core.errors import ConfigError
 from sojourn.core.observations import Observations
-from sojourn.kernels.forward import draw_starts, read_states, run_users
-from sojourn.kernels.network import mix_all
+from sojourn.kernels.ctbn.forward import draw_starts, read_states, run_users
+from sojourn.kernels.ctbn.network import mix_all
 from sojourn.models.ctbn.network import Network
 
 MAX_ROWS = 30_000_000

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sojourn.core.arrays import Bools, Floats, Ints
-from sojourn.kernels.network import share_held
+from sojourn.kernels.ctbn.network import share_held
 from sojourn.models.ctbn.exact import joint_states
 from sojourn.models.ctbn.network import Network
 

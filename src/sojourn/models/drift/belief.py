@@ -6,8 +6,8 @@ import numpy as np
 
 from sojourn.core.arrays import Array, Bools, Floats, Ints, Keys
 from sojourn.core.graph import Graph
-from sojourn.kernels.drift import Tables, Users
-from sojourn.kernels.drift_forecast import draw_activity, propagate_levels
+from sojourn.kernels.drift.filtering import Tables, Users
+from sojourn.kernels.drift.forecast import draw_activity, propagate_levels
 from sojourn.models.drift.structure import Panel, Parameters, Structure, age_terms
 from sojourn.models.forecaster import SteppedBelief
 

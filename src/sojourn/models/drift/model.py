@@ -8,7 +8,7 @@ import numpy as np
 from sojourn.core.arrays import Floats
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
-from sojourn.kernels.drift import ACTIVITY, LEAVING, filter_users, new_trail
+from sojourn.kernels.drift.filtering import ACTIVITY, LEAVING, filter_users, new_forward_buffer
 from sojourn.models.drift.belief import DriftBelief
 from sojourn.models.drift.structure import Panel, Parameters, Structure, age_terms
 from sojourn.models.saved import header
@@ -95,12 +95,12 @@ class DriftModel:
         tables = structure.tables(parameters, design, age_terms(panel.ages))
         if not classes:
             tables = tables._replace(classes=np.ones_like(tables.classes))
-        trail = new_trail(panel.length.max(), structure.levels)
+        forward = new_forward_buffer(panel.length.max(), structure.levels)
         for first in range(0, count, _BATCH):
             rows = first + np.argsort(-panel.length[first : first + _BATCH], kind="stable")
             batch = panel[rows]
             users = batch.users(parameters, periods[0])
             beliefs, totals = batch.prior(parameters, structure.grid), np.zeros(len(rows))
-            filter_users(tables, users, panel.days, 0, len(rows), beliefs, totals, trail)
+            filter_users(tables, users, panel.days, 0, len(rows), beliefs, totals, forward)
             hidden[:, rows], scores[rows] = beliefs, totals
         return hidden, scores

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from sojourn.core.arrays import Array, Floats, Ints
 from sojourn.core.statistics import Statistics
-from sojourn.kernels.drift import CLASSES, DOWN, UP, Tables, Users
+from sojourn.kernels.drift.filtering import CLASSES, DOWN, UP, Tables, Users
 from sojourn.models.drift.calendar import Calendar
 from sojourn.models.features import Encoding
 from sojourn.models.forecaster import sequences_of
@@ -144,7 +144,7 @@ class Panel:
             np.require(sequences.days, np.uint8, ["C", "W"]),
             sequences.offsets[:-1].copy(),
         )
-        length, age = np.diff(sequences.offsets), sequences.first - sequences.born
+        length, age = np.diff(sequences.offsets), sequences.first - sequences.signup
         features = structure.encoding.design(statistics)[1:]
         return cls(days, structure.class_of, offset, length, sequences.first, age, features)
 

@@ -8,7 +8,12 @@ import numpy as np
 from sojourn.core.arrays import Array, Bools, Floats, Ints, Keys
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
-from sojourn.kernels.renewal import Starts, new_workspace, propagate_spells, simulate_spells
+from sojourn.kernels.renewal.forecast import (
+    Starts,
+    new_workspace,
+    propagate_spells,
+    simulate_spells,
+)
 from sojourn.models.forecaster import SteppedBelief
 from sojourn.models.renewal.regressions import Regressions
 from sojourn.models.renewal.terms import UNDATED

@@ -42,7 +42,7 @@ class RenewalModel:
             fresh = replace(
                 sequences,
                 first=period,
-                born=period,
+                signup=period,
                 offsets=np.arange(len(last) + 1),
                 states=sequences.states[last],
                 days=sequences.days[last],

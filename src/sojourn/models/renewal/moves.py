@@ -81,7 +81,7 @@ class Moves:
             "intercept": np.ones((1, len(entries)), np.float32),
             "duration": terms.curve(duration),
             "anniversary": COLUMNS.astype(np.float32)[:, kind],
-            "age": terms.curve(period - sequences.born[user]),
+            "age": terms.curve(period - sequences.signup[user]),
             **terms.seasons(period),
             "features": features,
             "plans": np.vstack([features * (LEVEL[kind] == level) for level in (1, 2)]),

@@ -10,8 +10,8 @@ import numpy as np
 from sojourn.core.arrays import Floats, Ints
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
-from sojourn.kernels.renewal import REACH, Chain, Starts
-from sojourn.kernels.renewal_past import weigh_history
+from sojourn.kernels.renewal.forecast import REACH, Chain, Starts
+from sojourn.kernels.renewal.past import weigh_history
 from sojourn.models.forecaster import sequences_of
 from sojourn.models.renewal.anniversaries import COLUMNS, LEVEL, anniversary_kinds
 from sojourn.models.renewal.terms import (
@@ -47,7 +47,7 @@ class Regressions:
             odds[:, 4 + level] = apply(plans, features)
         state, _, duration, _ = past.spells.astype(np.int64)
         duration[self.terms.is_undated(sequences.first, end - sequences.first, duration)] = UNDATED
-        return Starts(state, duration, end - sequences.born, end, odds)
+        return Starts(state, duration, end - sequences.signup, end, odds)
 
     def chain(self, starts: Starts, steps: int) -> tuple[Chain, Starts]:
         """The tables that these users need, and the users with their periods as rows of them."""

@@ -11,7 +11,7 @@ from sojourn.core.limits import MAX_PERIODS
 from sojourn.core.sequences import Sequences
 from sojourn.core.time import Clock
 from sojourn.kernels.regression import linear
-from sojourn.kernels.renewal_past import Past, recall
+from sojourn.kernels.renewal.past import Past, recall
 from sojourn.models.features import Encoding
 from sojourn.models.renewal.anniversaries import COLUMNS
 from sojourn.models.seasons import months_of, shows_months, shows_weekdays

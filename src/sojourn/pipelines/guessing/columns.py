@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from sojourn.core.arrays import Floats
 from sojourn.core.sections import Table
-from sojourn.storage.inputs.clock import EARLIEST, LATEST
-from sojourn.storage.inputs.dates import ORDERS
-from sojourn.storage.inputs.payload import NOTHING
-from sojourn.storage.inputs.times import COMMA, POINT, Convention, is_calendar, read_times, readings
-from sojourn.storage.inputs.values import as_text, keep_where, matches, parse_numbers
+from sojourn.sources.dates import ORDERS
+from sojourn.sources.payload import NOTHING
+from sojourn.sources.times import COMMA, POINT, Convention, is_calendar, read_times, readings
+from sojourn.sources.values import as_text, keep_where, matches, parse_numbers
+from sojourn.sources.wall_clock import EARLIEST, LATEST
 
 _TIME_WORDS = re.compile(
     r"\b(\w*time|timestamp|ts|\w*date|datum|fecha|day|month|year|at|on|when|created|epoch"

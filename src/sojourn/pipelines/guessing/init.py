@@ -13,8 +13,8 @@ from sojourn.pipelines.guessing.columns import Column
 from sojourn.pipelines.guessing.draft import Draft, Guess
 from sojourn.pipelines.guessing.roles import guess_roles
 from sojourn.pipelines.guessing.timing import guess_timing
-from sojourn.storage.inputs import plan_input
-from sojourn.storage.inputs.glance import glance
+from sojourn.sources import plan_input
+from sojourn.sources.sampling import glance
 
 _OUTPUT = "out"
 _READING = {"encoding", "sheet", "time_format", "timezone"}

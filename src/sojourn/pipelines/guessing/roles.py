@@ -13,9 +13,9 @@ from sojourn.core.time import DAY
 from sojourn.pipelines.guessing import names
 from sojourn.pipelines.guessing.columns import Column
 from sojourn.pipelines.guessing.draft import Guess
-from sojourn.storage.inputs.buffers import texts
-from sojourn.storage.inputs.columns import locate
-from sojourn.storage.inputs.times import DAY_NUMBERS
+from sojourn.sources.buffers import texts
+from sojourn.sources.columns import locate
+from sojourn.sources.times import DAY_NUMBERS
 
 _FEWEST_NAMED = 0.15
 _LEAST_LONG_ID = 100_000

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from sojourn.core.arrays import Array, Floats, Ints
-from sojourn.core.cohorts import round_step
 from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.sections import END, PERIODS_PER_YEAR, Input
 from sojourn.core.survey import Survey, dated_by_period
 from sojourn.core.time import DAY, Clock
 from sojourn.pipelines.guessing.draft import Guess
-from sojourn.storage.inputs import Plan, read_split
+from sojourn.sessions.cohorts import round_step
+from sojourn.sources import Plan, read_split
 
 _SPLITS, _PACE_ROWS, _MOST_ROWS = 6, 1_000_000, 20_000_000
 _FEW_ROWS = 20

@@ -1,0 +1,76 @@
+"""The history: every user's events in time order, whatever `as_of` and the period are.
+
+A layer of it has one Arrow file per bucket, with a row per user. A bucket holds the users whose
+keys share their top bits, in key order, so the order of users is the same for any number of them.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sojourn.core.arrays import Bools, Floats, Ints, Keys, owners
+from sojourn.core.time import Clock
+from sojourn.storage import files
+from sojourn.storage.batches import FEATURE, pack_time, read_batch, unpack_time, write_batches
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """One bucket. User u has the events from `offsets[u]` up to `offsets[u + 1]`."""
+
+    user_id: pa.Array
+    key: Keys
+    offsets: Ints
+    time: Floats
+    value: Ints
+    """uint16: an index into the catalog's labels."""
+    source: Ints
+    """An index into the catalog's sources."""
+    features: Mapping[str, pa.Array]
+
+    @property
+    def user(self) -> Ints:
+        """Whose each event is."""
+        return owners(self.offsets)
+
+    def among(self, user_id: pa.Array) -> Bools:
+        """Whether each user is one of those."""
+        return pc.is_in(self.user_id, user_id).to_numpy(zero_copy_only=False)
+
+
+def write_histories(folder: str, bucket: int, histories: Histories, clock: Clock) -> None:
+    events = {"time": pack_time(histories.time, clock)}
+    for name, codes in (("value", histories.value), ("source", histories.source)):
+        if most := codes.max(initial=0):
+            events[name] = codes.astype(np.min_scalar_type(most), copy=False)
+    events |= {FEATURE + name: values for name, values in histories.features.items()}
+    offsets = pa.array(histories.offsets, pa.int32())
+    columns = {name: pa.ListArray.from_arrays(offsets, values) for name, values in events.items()}
+    batch = pa.record_batch({"user_id": histories.user_id, "key": histories.key, **columns})
+    write_batches(_location(folder, bucket), [batch])
+
+
+def read_histories(folder: str, bucket: int, clock: Clock) -> Histories:
+    batch = read_batch(_location(folder, bucket))
+    events = {name: batch[name].values for name in batch.column_names[2:]}
+    time = unpack_time(events.pop("time"), clock)
+    value, source = (
+        events.pop(name).to_numpy() if name in events else np.zeros(len(time), np.uint8)
+        for name in ("value", "source")
+    )
+    return Histories(
+        batch["user_id"],
+        batch["key"].to_numpy(),
+        batch["time"].offsets.to_numpy().astype(np.int64),
+        time,
+        value.astype(np.uint16),
+        source,
+        {name.removeprefix(FEATURE): values for name, values in events.items()},
+    )
+
+
+def _location(folder: str, bucket: int) -> str:
+    return files.join(folder, f"bucket-{bucket:05}.arrow")

@@ -1,1 +1,0 @@
-"""Inference and learning for networks, on Dask."""

@@ -1,0 +1,1 @@
+"""Kernels of continuous-time Bayesian networks."""

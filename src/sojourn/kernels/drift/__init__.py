@@ -1,0 +1,1 @@
+"""Kernels of the drift family: its filter, gradient and forecast."""

@@ -1,0 +1,151 @@
+"""The backward pass of the drift family, which gives each user's gradient."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.core.arrays import Floats, Ints
+from sojourn.kernels.drift.filtering import (
+    ACTIVITY,
+    CLASSES,
+    DOWN,
+    DRIFT,
+    LEAVE,
+    LEAVING,
+    ROWS,
+    SEEN,
+    SILENT,
+    SURPRISE,
+    UP,
+    ForwardBuffer,
+    Tables,
+    Users,
+    emission,
+    filter_users,
+    staying,
+)
+from sojourn.kernels.jit import inline_kernel, kernel
+from sojourn.kernels.lanes import NARROW, Lanes, filled, load, store
+
+# The rows of the sums that each level has: one for each move, and then one for each class.
+_SUMS = 3 + CLASSES
+
+
+class Slopes(NamedTuple):
+    """Of each user's log-likelihood, by the logarithms of the tables. Users are the last axis."""
+
+    first: Floats
+    """(levels + 1,) by the first distribution, which makes it that period's posterior."""
+    moves: Floats
+    """(3, levels)"""
+    classes: Floats
+    """(classes, levels)"""
+    ageing: Floats
+    """(3, 2): by each channel, and the same times log age."""
+    momentum: Floats
+    calendar: Floats
+    """(periods,)"""
+
+
+@inline_kernel
+def _step_back(
+    tables: Tables, forward: ForwardBuffer, step: int, gone: Lanes, future: Floats, sums: Floats
+) -> None:
+    """Turn `future`, each level's likelihood of all that follows a step, into that before it.
+
+    `gone` is the same for having left before it. The step's multipliers give way to their slopes.
+    """
+    beliefs, steps, ahead = forward
+    moves, size, row = tables.moves, len(ahead), step * ROWS
+    drift, leaving = load(steps, row + DRIFT), load(steps, row + LEAVING)
+    by_activity = by_drift = by_leaving = filled(steps, 0.0)
+    active = 1 - load(steps, row + SILENT)
+    for level in range(1, size - 1):
+        chance, busy = emission(tables, steps, row, level)
+        posterior = load(beliefs, step * size + level) * load(future, level)
+        by_activity += posterior * (active - busy)
+        store(ahead, level, load(future, level) * chance * load(steps, row + SURPRISE))
+        for rank in range(CLASSES):
+            at = level * _SUMS + 3 + rank
+            store(sums, at, load(sums, at) + posterior * load(steps, row + SEEN + rank))
+    for level in range(1, size - 1):
+        share, at = staying(moves, level, drift, leaving), level * _SUMS
+        down, up = drift * moves[DOWN, level], drift * moves[UP, level]
+        leave, below, above = (
+            leaving * moves[LEAVE, level],
+            load(ahead, level - 1),
+            load(ahead, level + 1),
+        )
+        earlier = share * (load(ahead, level) + down * below + up * above + leave * gone)
+        store(future, level, earlier)
+        stays = share * load(beliefs, (step - 1) * size + level)
+        down *= stays * (below - earlier)
+        up *= stays * (above - earlier)
+        leave *= stays * (gone - earlier)
+        store(sums, at + DOWN, load(sums, at + DOWN) + down)
+        store(sums, at + UP, load(sums, at + UP) + up)
+        store(sums, at + LEAVE, load(sums, at + LEAVE) + leave)
+        by_drift += down + up
+        by_leaving += leave
+    store(steps, row + ACTIVITY, by_activity)
+    store(steps, row + DRIFT, by_drift)
+    store(steps, row + LEAVING, by_leaving)
+
+
+@inline_kernel
+def _sum_steps(
+    users: Users, days: Ints, log_age: Floats, steps: Floats, user: int, lane: int, slopes: Slopes
+) -> None:
+    momentum = 0.0
+    for step in range(1, users.length[user]):
+        slope = steps[np.uint64(step), ACTIVITY, lane]
+        slopes.calendar[np.uint64(users.period[user] + step), user] = slope
+        momentum += slope * (days[np.uint64(users.offset[user] + step - 1)] > 0)
+    slopes.momentum[user] = momentum
+    for channel in range(3):
+        plain = aged = 0.0
+        for step in range(1, users.length[user]):
+            slope = steps[np.uint64(step), channel, lane]
+            plain += slope
+            aged += slope * log_age[np.uint64(users.age[user] + step)]
+        slopes.ageing[channel, 0, user], slopes.ageing[channel, 1, user] = plain, aged
+
+
+@kernel
+def differentiate(
+    tables: Tables,
+    users: Users,
+    days: Ints,
+    log_age: Floats,
+    hidden: Floats,
+    scores: Floats,
+    forward: ForwardBuffer,
+    slopes: Slopes,
+) -> None:
+    """As `filter_users` for everyone, and fill in `slopes`, which start as zeros."""
+    levels = len(hidden) - 1
+    future, sums = np.empty((levels + 2, NARROW)), np.empty((levels + 2, _SUMS, NARROW))
+    for base in range(0, len(scores), NARROW):
+        last = min(base + NARROW, len(scores))
+        filter_users(tables, users, days, base, last, hidden, scores, forward)
+        for level in range(levels + 2):
+            store(future, level, 1.0)
+            for row in range(_SUMS):
+                store(sums, level * _SUMS + row, 0.0)
+        gone = filled(future, 1.0)
+        for step in range(users.length[base] - 1, 0, -1):
+            gone *= load(forward.steps, step * ROWS + SURPRISE) * load(
+                forward.steps, step * ROWS + SILENT
+            )
+            _step_back(tables, forward, step, gone, future, sums)
+        for user in range(base, last):
+            lane, rest = user - base, 1.0
+            _sum_steps(users, days, log_age, forward.steps, user, lane, slopes)
+            for level in range(levels):
+                posterior = forward.beliefs[0, level + 1, lane] * future[level + 1, lane]
+                slopes.first[level, user], rest = posterior, rest - posterior
+                for move in range(3):
+                    slopes.moves[move, level, user] = sums[level + 1, move, lane]
+                for rank in range(len(slopes.classes)):
+                    slopes.classes[rank, level, user] = sums[level + 1, 3 + rank, lane]
+            slopes.first[levels, user] = rest

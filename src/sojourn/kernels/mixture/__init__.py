@@ -1,0 +1,1 @@
+"""Kernels of the paper's mixtures: likelihoods, and state distributions."""

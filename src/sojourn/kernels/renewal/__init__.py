@@ -1,0 +1,1 @@
+"""Kernels of the renewal family: users' pasts, and their forecast."""

@@ -1,0 +1,1 @@
+"""Kernels that sum over users."""

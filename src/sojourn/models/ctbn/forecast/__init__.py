@@ -1,0 +1,1 @@
+"""Each user's future under a fitted network."""

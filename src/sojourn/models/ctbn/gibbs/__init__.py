@@ -1,0 +1,1 @@
+"""Gibbs sampling of a network's hidden paths."""

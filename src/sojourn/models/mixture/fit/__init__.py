@@ -1,0 +1,1 @@
+"""Fitting the paper's mixtures, by passes over partitions of users."""

@@ -1,5 +1,0 @@
-"""What a mixture of Markov chains says about the future."""
-
-from sojourn.models.prediction.distribution import state_distribution
-
-__all__ = ["state_distribution"]

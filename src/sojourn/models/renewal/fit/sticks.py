@@ -1,0 +1,123 @@
+"""Fitting one stick: its ridges, its spikes and its coefficients."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+
+from sojourn.core.arrays import Bools, Floats, Ints
+from sojourn.inference.logistic import Logistic, choose_ridges
+from sojourn.models.renewal.fit.rows import Rows
+from sojourn.models.renewal.moves import Moves, spike_columns
+from sojourn.models.renewal.terms import Block, Stick
+
+_USUAL_DEVIATION: dict[Block, float] = {
+    "intercept": 10,
+    "duration": 0.4,
+    "spikes": 3,
+    "anniversary": 0.5,
+    "age": 0.2,
+    "weekday": 0.2,
+    "month": 0.2,
+    "features": 0.2,
+    "plans": 0.2,
+    "current": 0.2,
+    "current_fading": 0.2,
+    "later": 0.2,
+    "later_fading": 0.2,
+}
+_ROUNDS = 2
+_SPIKES_A_ROUND = 4
+_ROUGH, _FINE = 0.3, 1e-3
+_DECIMALS = 5
+
+
+class StickFit(NamedTuple):
+    stick: Stick
+    log_likelihood: float
+    converged: bool
+
+
+def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> StickFit:
+    """`start` only shortens the climb: its spikes and ridges may rest on later data."""
+    columns = moves.columns(stick, rows.entries, rows.steps)
+    names = list(columns)  # The last is "spikes", which grows.
+    block = np.repeat(np.arange(len(columns)), [len(it) for it in columns.values()])
+    design = np.concatenate(list(columns.values()))
+    # A column that never varies says nothing that the intercept does not.
+    varies = np.append(True, np.ptp(design[1:], axis=1) > 0)
+    design, usual = (
+        design[varies].astype(np.float64),
+        np.array([_USUAL_DEVIATION[it] for it in names]),
+    )
+
+    # Thinned rows hold less evidence than their weights add up to.
+    squares = rows.weight * (rows.outcome - stick.rate) ** 2
+    evidence = min(1, squares.sum() / (squares @ rows.weight))
+    problem = Logistic(design, rows.outcome, evidence * rows.weight, np.float32)
+    ridge, duration = usual[block[varies]] ** -2.0, moves.duration[rows.entries]
+    point = _starting_point(problem, stick, start, columns, varies)
+    for _ in range(_ROUNDS):
+        found = problem.climb(point, ridge, _ROUGH)
+        ridge = choose_ridges(found, ridge, block[varies], usual)
+        added = _find_spikes(problem, found.points[0], duration, rows.tally, stick.spikes)
+        stick = stick.model_copy(update={"spikes": (*stick.spikes, *added)})
+        if added:
+            spikes = spike_columns(stick, duration)[-len(added) :]
+            problem = replace(problem, design=np.vstack([problem.design, spikes]))
+        point = np.append(found.points[0], np.zeros(len(added)))
+        ridge = np.append(ridge, np.full(len(added), usual[-1] ** -2.0))
+        block = np.append(block, np.full(len(added), len(columns) - 1))
+        varies = np.append(varies, np.ones(len(added), np.bool_))
+    found = problem.climb(point, ridge, _FINE)
+
+    values, errors = np.zeros(len(block)), usual[block]
+    values[varies] = found.points[0].round(_DECIMALS)
+    errors[varies] = np.sqrt(np.linalg.inv(-found.hessians[0]).diagonal()).round(_DECIMALS)
+    coefficients = {
+        name: tuple(values[block == index].tolist())
+        for index, name in enumerate(names)
+        if varies[block == index].any()
+    }
+    own_errors = errors[block == names.index("features")] if "features" in coefficients else []
+    stick = stick.model_copy(
+        update={"coefficients": coefficients, "errors": tuple(map(float, own_errors))}
+    )
+    return StickFit(stick, problem.chances(values[varies])[1] / evidence, bool(found.converged[0]))
+
+
+def _starting_point(
+    problem: Logistic,
+    stick: Stick,
+    start: Stick | None,
+    columns: dict[Block, Floats],
+    varies: Bools,
+) -> Floats:
+    """The likelier of the pooled rate and an earlier fit."""
+    points = []
+    for known in (it.coefficients for it in (stick, start) if it):
+        parts = (
+            known[name] if len(known.get(name, ())) == len(it) > 0 else np.zeros(len(it))
+            for name, it in columns.items()
+        )
+        points.append(np.concatenate(list(parts))[varies])
+    return max(points, key=lambda point: problem.chances(point)[1])
+
+
+def _find_spikes(
+    problem: Logistic, point: Floats, duration: Ints, tally: Ints, known: tuple[int, ...]
+) -> list[int]:
+    """Durations that the fit misses by more than chance would, given how many were tried."""
+    chance, weight = problem.chances(point)[0], problem.weight
+    fitted = np.stack(
+        [np.bincount(duration, weight * it, len(tally)) for it in (1 - chance, chance)]
+    )
+    drawn = fitted.sum(axis=0)
+    expected = np.maximum(fitted * tally.sum(axis=1) / np.maximum(drawn, 1e-12), 1e-12).T
+    deviance = 2 * xlogy(tally, tally / expected).sum(axis=1) * (drawn > 0)
+    deviance[list(known)] = 0
+    # A large spike bends the curve, and its neighbours then seem to be dips.
+    threshold = max(6 + 2 * np.log(len(deviance)), deviance.max() / 4)
+    worst = np.argsort(-deviance, kind="stable")[:_SPIKES_A_ROUND]
+    return worst[deviance[worst] > threshold].tolist()

@@ -1,0 +1,137 @@
+"""Parquet and Arrow IPC files."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sojourn.core.sections import Table
+from sojourn.sources.buffers import view
+from sojourn.sources.columns import Address, Wanted, addresses, locate, select
+from sojourn.sources.conventions import SAMPLE_ROWS
+from sojourn.sources.listing import InputFile
+from sojourn.sources.rows import CHUNK_ROWS, Extent, Layout, Preview, Rows
+from sojourn.sources.times import is_calendar
+from sojourn.sources.values import as_text
+from sojourn.storage.files import open_file
+
+SPLIT_ROWS = CHUNK_ROWS
+
+
+@dataclass(frozen=True)
+class Parquet(Layout):
+    path: str
+    found: Mapping[str, Address]
+    repetitive: Sequence[str] = ()
+    """Columns to leave as dictionaries."""
+
+    def read(self, start: int, stop: int | None) -> Iterator[Rows]:
+        with open_file(self.path) as stream:
+            file = _open_parquet(stream, self.repetitive)
+            yield from _batches(
+                file, range(file.num_row_groups)[start:stop], self.found, CHUNK_ROWS
+            )
+
+
+@dataclass(frozen=True)
+class Ipc(Layout):
+    path: str
+    found: Mapping[str, Address]
+    fields: Sequence[int]
+
+    def read(self, start: int, stop: int | None) -> Iterator[Rows]:
+        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=list(self.fields))
+        with open_file(self.path) as stream:
+            file = pa.ipc.open_file(stream, options=options)
+            for index in range(file.num_record_batches)[start:stop]:
+                batch = file.get_batch(index)
+                # Nothing else checks that offsets stay inside the buffers of a damaged file.
+                batch.validate(full=True)
+                for first in range(0, len(batch), CHUNK_ROWS):
+                    part = batch.slice(first, CHUNK_ROWS)
+                    yield Rows.dense(select(part, self.found), len(part))
+
+
+def preview_parquet(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> Preview:
+    with open_file(file.path) as stream:
+        parquet = _open_parquet(stream)
+        metadata, schema = parquet.metadata, parquet.schema_arrow
+        if not metadata.num_rows:
+            return Preview(Parquet(file.path, {}), wanted, [], [])
+        found = locate(wanted, list(addresses(schema, bool(wanted))), keys)
+        groups = range(metadata.num_row_groups)
+        times: list[str] = []
+        if _needs_sample(schema, found.get(source.dated)):
+            column = {source.dated: found[source.dated]}
+            times = _sample(_batches(parquet, groups, column, SAMPLE_ROWS), source.dated)
+    label = found.get(source.label or "", ())
+    layout = Parquet(file.path, found, label if len(label) == 1 else ())
+    extents = _extents([metadata.row_group(group).num_rows for group in groups], file.size)
+    return Preview(layout, found, extents, times)
+
+
+def preview_ipc(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> Preview:
+    with open_file(file.path) as stream:
+        reader = pa.ipc.open_file(stream)
+        schema, batches, length = reader.schema, reader.num_record_batches, reader.count_rows()
+    found = locate(wanted, list(addresses(schema, bool(wanted))), keys)
+    tops = {address[0] for address in found.values()}
+    layout = Ipc(file.path, found, [at for at, name in enumerate(schema.names) if name in tops])
+    sampled = _needs_sample(schema, found.get(source.dated))
+    times = _sample(layout.read(0, None), source.dated) if sampled else []
+    lengths = [(length + batch) // batches for batch in range(batches)]
+    return Preview(layout, found, _extents(lengths, file.size), times)
+
+
+def _open_parquet(stream: pa.NativeFile, repetitive: Sequence[str] = ()) -> pq.ParquetFile:
+    # A buffer makes pages stream, so a huge row group is never held whole. Spark's INT96 times
+    # would overflow as nanoseconds.
+    return pq.ParquetFile(
+        stream,
+        read_dictionary=list(repetitive),
+        buffer_size=1 << 20,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit="us",
+    )
+
+
+def _batches(
+    file: pq.ParquetFile, groups: Sequence[int], found: Mapping[str, Address], length: int
+) -> Iterator[Rows]:
+    names = sorted({".".join(address) for address in found.values()})
+    for batch in file.iter_batches(length, list(groups), names, use_threads=False):
+        for column in batch.columns:
+            column.validate(full=pa.types.is_dictionary(column.type) and _may_overrun(column))
+        yield Rows.dense(select(batch, found), len(batch))
+
+
+def _may_overrun(column: pa.DictionaryArray) -> bool:
+    """Arrow does not check a damaged page's indices against its dictionary."""
+    return bool(
+        view(column.indices.cast(pa.int32()), np.uint32).max(initial=0) >= len(column.dictionary)
+    )
+
+
+def _needs_sample(schema: pa.Schema, time: Address | None) -> bool:
+    return time is not None and not is_calendar(schema.field(time[0]).type)
+
+
+def _sample(pieces: Iterator[Rows], name: str) -> list[str]:
+    first = next(pieces, None)
+    return as_text(first.columns[name][:SAMPLE_ROWS]).drop_null().to_pylist() if first else []
+
+
+def _extents(lengths: Sequence[int], size: int) -> list[Extent]:
+    """Runs of whole row groups or batches, which share the file's size by their rows."""
+    extents, total = [], sum(lengths)
+    start = rows = done = 0
+    for stop, length in enumerate(lengths, 1):
+        rows += length
+        if rows and (stop == len(lengths) or rows + lengths[stop] > SPLIT_ROWS):
+            share = size * (done + rows) // total - size * done // total
+            extents.append(Extent(start, stop, share, rows))
+            start, rows, done = stop, 0, done + rows
+    return extents

@@ -1,0 +1,135 @@
+"""JSON Lines files."""
+
+import io
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sojourn.core.arrays import Array, Ints
+from sojourn.core.errors import ConfigError, DataError
+from sojourn.core.sections import Table
+from sojourn.kernels.events import json_fields as scanning
+from sojourn.kernels.words import WORD
+from sojourn.sources.buffers import texts, wrap
+from sojourn.sources.columns import Address, Wanted, locate
+from sojourn.sources.conventions import SAMPLE_ROWS
+from sojourn.sources.rows import VALUE_LENGTH, Layout, Preview, Rows, rejects_table
+from sojourn.sources.text import TextFile
+from sojourn.sources.values import as_text
+
+_SEARCH_BYTES = 16 << 20
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class JsonLines(Layout):
+    file: TextFile
+    found: Mapping[str, Address]
+    user: str
+    """An id may look like a fraction, and then every digit counts."""
+
+    def read(self, start: int, stop: int | None) -> Iterator[Rows]:
+        return map(self.rows, self.file.blocks(start, stop, lambda data: data.rfind(b"\n") + 1))
+
+    def rows(self, block: bytes) -> Rows:
+        data = np.frombuffer(block + b"\n" * (block[-1:] != b"\n") + bytes(WORD), np.uint8)
+        length = int(np.count_nonzero(data == ord("\n")))
+        addresses = list(dict.fromkeys(self.found.values()))
+        shape = len(addresses), length
+        cells = scanning.Cells(
+            np.empty(shape, np.int32), np.empty(shape, np.int32), np.empty(shape, np.uint8)
+        )
+        lines, starts = np.empty(length, np.uint8), np.full(length + 1, len(block))
+        scanning.scan_lines(data, _tree(addresses), cells, lines, starts)
+        row = np.flatnonzero(lines == scanning.OBJECT).astype(np.int32)
+        columns = {
+            name: _column(
+                data, [it[addresses.index(at), : len(row)] for it in cells], name == self.user
+            )
+            for name, at in self.found.items()
+        }
+        faults = np.flatnonzero(lines == scanning.MALFORMED)
+        shown = [
+            block[starts[at] : starts[at + 1]].decode().strip()[:VALUE_LENGTH] for at in faults
+        ]
+        rejects = [rejects_table(faults, "malformed JSON", texts(shown))] if shown else []
+        return Rows(columns, row, length, rejects)
+
+
+def _tree(addresses: Sequence[Address]) -> scanning.KeyTree:
+    nodes = list(dict.fromkeys([(), *(it[:n] for it in addresses for n in range(len(it) + 1))]))
+    names = [(node or ("",))[-1].encode(errors="replace") for node in nodes]
+    return scanning.KeyTree(
+        np.array([nodes.index(node[:-1]) for node in nodes]),
+        np.array([addresses.index(node) if node in addresses else -1 for node in nodes]),
+        np.cumsum([0, *map(len, names)]),
+        np.frombuffer(b"".join(names) + bytes(WORD), np.uint8),
+    )
+
+
+def _column(data: Array, cells: Sequence[Ints], exact: bool) -> pa.Array:
+    """Numbers if all are, else text."""
+    kind = cells[2]
+    counts = np.bincount(kind, minlength=scanning.FRACTION + 1)
+    valid = wrap(kind != scanning.NULL).buffers()[1] if counts[scanning.NULL] else None
+    buffers = map(pa.py_buffer, scanning.spell_cells(data, *cells))
+    text = pa.StringArray.from_buffers(len(kind), *buffers, valid)
+    if counts[scanning.TEXT] or counts[scanning.ESCAPED]:
+        return text
+    if not counts[scanning.FRACTION]:
+        with suppress(pa.ArrowInvalid):
+            return text.cast(pa.int64())
+    return text if exact else text.cast(pa.float64())
+
+
+def preview_json_lines(
+    file: TextFile, head: bytes, source: Table, wanted: Wanted, keys: Iterable[str]
+) -> Preview:
+    if not (first := _records(head, 1)):
+        raise DataError(
+            "this is not JSON Lines. Save it with one whole object on each line, as "
+            "`jq -c '.[]'` does for an array and `jq -c '.data[]'` for a page of an API."
+        )
+    try:
+        found = locate(wanted, _addresses(first), keys)
+        if not wanted or any(".".join(address) != name for name, address in found.items()):
+            found = locate(wanted, _addresses(_records(head, SAMPLE_ROWS)), keys)
+    except ConfigError:
+        # Exports leave out keys that have no value, so one may first appear far down.
+        found = locate(wanted, _addresses(_records(file.head(_SEARCH_BYTES), None)), keys)
+    layout = JsonLines(file, found, source.user)
+    dated = layout.rows(head).columns[source.dated] if source.dated in found else texts([])
+    times = as_text(dated[:SAMPLE_ROWS]).drop_null().to_pylist()
+    extents = file.extents(0, head, lambda data, at: data.find(b"\n", at) + 1 or None)
+    return Preview(layout, found, extents, times)
+
+
+def _record(line: bytes) -> Record | None:
+    try:
+        record = json.loads(line.decode().strip("\ufeff[], \t\r\n"), strict=False)
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None
+
+
+def _records(block: bytes, limit: int | None) -> list[Record]:
+    records = (record for line in io.BytesIO(block) if (record := _record(line)) is not None)
+    return list(itertools.islice(records, limit))
+
+
+def _addresses(records: Iterable[Record]) -> list[Address]:
+    def walk(record: Record, above: Address) -> Iterator[Address]:
+        for key, value in record.items():
+            if isinstance(value, dict):
+                yield from walk(value, (*above, key))
+            else:
+                yield (*above, key)
+
+    return list(dict.fromkeys(address for record in records for address in walk(record, ())))

@@ -1,0 +1,137 @@
+"""Text files as blocks of whole rows in UTF-8, whatever their compression and encoding."""
+
+import codecs
+import itertools
+import lzma
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+import pyarrow as pa
+from isal import igzip
+
+from sojourn.core.errors import DataError
+from sojourn.sources.buffers import blob
+from sojourn.sources.containers import Member, Sheet
+from sojourn.sources.rows import Extent
+from sojourn.storage.files import open_file
+
+HEAD_BYTES = 1 << 16
+BLOCK_BYTES = 4 << 20
+SPLIT_BYTES = 48 << 20
+MAX_ROW_BYTES = 32 << 20
+WINDOW_BYTES = 1 << 20
+_USUAL_COMPRESSION = 5
+
+# Arrow lacks xz, and takes nearly three times as long over gzip.
+_UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {"gzip": igzip.open, "xz": lzma.open}
+
+RowEnd = Callable[[bytes, int], int | None]
+"""The end of some row, soon after any position in a window of text; None if that is in doubt."""
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: str
+    size: int
+    compression: str | None
+    encoding: str
+    inside: Member | Sheet | None = None
+
+    @property
+    def name(self) -> str:
+        return self.inside.name if self.inside else self.path
+
+    @property
+    def is_utf8(self) -> bool:
+        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
+
+    @property
+    def is_seekable(self) -> bool:
+        return self.is_utf8 and not self.compression and not self.inside
+
+    def head(self, size: int = HEAD_BYTES) -> bytes:
+        """The first whole lines, with any byte-order mark."""
+        stop = self.size if self.is_seekable else None
+        return next(self.blocks(0, stop, last_line_end, size), b"")
+
+    def blocks(
+        self, start: int, stop: int | None, cut: Callable[[bytes], int], size: int | None = None
+    ) -> Iterator[bytes]:
+        """`cut` gives the end of a late row in text that starts with a row, or else 0."""
+        size, rest = size or BLOCK_BYTES, b""
+        left = float("inf") if stop is None else stop - start
+        with self._open(start) as stream:
+            while left and (data := stream.read(int(min(max(size, len(rest)), left)))):
+                left -= len(data)
+                data = rest + data
+                end = cut(data) if left else len(data)
+                if end:
+                    yield self._checked(data[:end])
+                elif len(data) > MAX_ROW_BYTES:
+                    raise DataError(
+                        f"a row that starts {data[:60].decode(errors='replace')!r} is longer than "
+                        f"{MAX_ROW_BYTES >> 20} MB. Look there for a quote that is never closed."
+                    )
+                rest = data[end:]
+            if rest:
+                yield self._checked(rest)
+
+    def extents(self, start: int, head: bytes, row_end: RowEnd) -> list[Extent]:
+        """Byte ranges of whole rows after `start`, or one range if the file cannot be entered."""
+        rows_per_byte = max(head.count(b"\n"), 1) / len(head)
+        if not self.is_seekable:
+            expanded = self.size * (_USUAL_COMPRESSION if self.compression else 1)
+            return [Extent(0, None, self.size, round(expanded * rows_per_byte))]
+        cuts = {0, self.size}
+        if (count := -(-self.size // SPLIT_BYTES)) > 1:
+            with open_file(self.path) as file:
+                for part in range(1, count):
+                    at = max(self.size * part // count, start)
+                    if (end := row_end(file.read_at(WINDOW_BYTES, at), 0)) is not None:
+                        cuts.add(at + end)
+        return [
+            Extent(first, stop, stop - first, round((stop - first) * rows_per_byte))
+            for first, stop in itertools.pairwise(sorted(cuts))
+        ]
+
+    def undecodable(self) -> DataError:
+        return DataError(
+            f"this is not text in {self.encoding}. Set encoding in [input] to the one that it "
+            'was saved in, such as "cp1252" or "utf-16".'
+        )
+
+    def _checked(self, data: bytes) -> bytes:
+        try:
+            blob(data).cast(pa.string())
+        except pa.ArrowInvalid:
+            raise self.undecodable() from None
+        return data
+
+    @contextmanager
+    def _open(self, start: int) -> Iterator[IO[bytes]]:
+        with ExitStack() as stack:
+            stream = stack.enter_context(
+                self.inside.open() if self.inside else open_file(self.path)
+            )
+            if self.is_seekable:
+                stream.seek(start)
+            if self.compression:
+                unpack = _UNPACKERS.get(self.compression)
+                stream = stack.enter_context(
+                    unpack(stream) if unpack else pa.CompressedInputStream(stream, self.compression)
+                )
+            if not self.is_utf8:
+                stream = pa.transcoding_input_stream(stream, self.encoding, "utf-8")
+            try:
+                if not self.is_seekable:
+                    stream.read(start)
+                yield stream
+            except UnicodeError:
+                raise self.undecodable() from None
+
+
+def last_line_end(data: bytes) -> int:
+    # A carriage return at the very end may be half of a line break.
+    return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1

@@ -1,0 +1,194 @@
+"""A time column of any type as float64: microseconds in UTC, or a plain number. NaN if unread."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sojourn.core.arrays import Array, Floats
+from sojourn.core.errors import ConfigError, DataError
+from sojourn.core.sections import Table
+from sojourn.sources import dates
+from sojourn.sources import wall_clock as clock
+from sojourn.sources.buffers import flags, floats, view, wrap
+from sojourn.sources.values import (
+    as_text,
+    is_number,
+    keep_where,
+    matches,
+    parse_numbers,
+    plain,
+    spread,
+)
+
+POINT, COMMA = "with a decimal point", "with a decimal comma"
+DAY_NUMBERS = "spreadsheet"
+"""The `time_format` of days counted from the end of 1899."""
+# A reading stands if the next best fails on at least this many times as many values.
+MARGIN = 20
+
+_MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+_DAY_NUMBER_OF_1970 = 25_569
+_EPOCHS = clock.start_of(1980), clock.start_of(2101)
+
+
+@dataclass(frozen=True)
+class Convention:
+    """What no single value can tell, and so is decided once for the whole input."""
+
+    reading: str | None = None
+    """An order of day and month or, on a numeric axis, a decimal mark."""
+    years: bool = False
+    """Whether a number like 1995 is a year."""
+    decimal_mark: str | None = None
+    """Of amounts."""
+
+
+def is_calendar(kind: pa.DataType) -> bool:
+    return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+
+
+def read_times(column: pa.Array, source: Table, convention: Convention) -> Floats:
+    column = plain(column)
+    if is_calendar(column.type):
+        if source.numeric:
+            raise ConfigError(
+                f'time_format is "number", but {source.dated!r} holds dates. Remove time_format.'
+            )
+        return _from_calendar(column, source.timezone)
+    if is_number(column) and source.numeric:
+        return floats(column)
+    if is_number(column) and not source.time_format:
+        integers = column.type == pa.int64() and not column.null_count
+        numbers = view(column, np.int64) if integers else floats(column)
+        return _from_numbers(numbers, source.timezone, convention.years)
+    return _from_text(as_text(column), source, convention)
+
+
+def readings(text: pa.Array, source: Table) -> dict[str, Floats]:
+    """The values under each rival convention."""
+    if not source.numeric:
+        return dates.parse_unordered(text, source.timezone)
+    return {POINT: _grouped(text, ".", ","), COMMA: _grouped(text, ",", ".")}
+
+
+def misses(rivals: dict[str, Floats]) -> dict[str, int]:
+    """For each reading, how many values it fails on that another can read."""
+    readable = np.any([np.isfinite(values) for values in rivals.values()], axis=0)
+    return {name: int((readable & np.isnan(values)).sum()) for name, values in rivals.items()}
+
+
+def _from_calendar(column: pa.Array, timezone: str) -> Floats:
+    if column.type == pa.date32():
+        return clock.to_utc(floats(column.view(pa.int32())) * clock.DAY, timezone)
+    ticks = view(column, np.int64)
+    time = _scaled(ticks, getattr(column.type, "unit", "ms"))
+    if column.null_count:
+        time[flags(column.is_null())] = np.nan
+    return time if getattr(column.type, "tz", None) else clock.to_utc(time, timezone)
+
+
+def _scaled(ticks: Array, unit: str) -> Floats:
+    if ticks.dtype.kind == "f":
+        return np.rint(ticks * _MICROSECONDS[unit])
+    if unit == "ns":
+        # Divided as integers, since rounding could carry an event over midnight.
+        ticks, unit = ticks // 1000, "us"
+    return ticks.astype(np.float64) if unit == "us" else ticks * _MICROSECONDS[unit]
+
+
+def _from_numbers(numbers: Array, timezone: str, years: bool) -> Floats:
+    """Epochs, years, 20240301 and 20240301103000, whose ranges do not overlap."""
+    spans = {unit: np.divide(_EPOCHS, size) for unit, size in _MICROSECONDS.items()}
+    least, most = (numbers.min(), numbers.max()) if len(numbers) else (0, 0)
+    for unit, (low, high) in spans.items():
+        if low <= least and most < high:
+            return _scaled(numbers, unit)
+    time = np.full(len(numbers), np.nan)
+    for unit, (low, high) in spans.items():
+        inside = (numbers >= low) & (numbers < high)
+        time[inside] = _scaled(numbers[inside], unit)
+    # Each form is padded to the fourteen digits of the longest.
+    for scale, padding in [(1, 101_000_000)] * years + [(10**4, 0), (10**10, 0)]:
+        inside = (numbers >= clock.FIRST_YEAR * scale) & (numbers < (clock.LAST_YEAR + 1) * scale)
+        inside &= numbers == np.floor(numbers)
+        digits = numbers[inside].astype(np.int64) * (10**10 // scale) + padding
+        month, day, *rest = (digits // 10**place % 100 for place in (8, 6, 4, 2, 0))
+        wall = clock.midnight(digits // 10**10, month, day) + clock.time_of_day(*rest)
+        time[inside] = clock.to_utc(wall, timezone)
+    return time
+
+
+def _from_text(text: pa.Array, source: Table, convention: Convention) -> Floats:
+    time = _by_quick_route(text, source, convention)
+    left = np.isnan(time)
+    if not left.any():
+        return time
+    distinct = text.filter(wrap(left)).dictionary_encode()
+    if not len(distinct.dictionary):
+        return time
+    values = _by_any_route(distinct.dictionary, source, convention)
+    time = time.copy()
+    time[left] = floats(wrap(values).take(distinct.indices))
+    return time
+
+
+def _by_quick_route(text: pa.Array, source: Table, convention: Convention) -> Floats:
+    """Reads, at the speed of a cast, the values that are spelled like a typical one."""
+    if source.numeric and convention.reading != COMMA:
+        return parse_numbers(text)
+    if not source.time_format:
+        examples = sorted(spread(text, 16).drop_null().to_pylist(), key=len) or [""]
+        example = examples[len(examples) // 2]
+        if re.match(r"\d{4}-\d\d-\d\d", example):
+            return dates.parse_iso(text, example, source.timezone)
+        if re.fullmatch(r"[\d.]{4,18}", example):
+            return _from_numbers(parse_numbers(text), source.timezone, convention.years)
+    return np.full(len(text), np.nan)
+
+
+def _by_any_route(text: pa.Array, source: Table, convention: Convention) -> Floats:
+    if source.time_format == DAY_NUMBERS:
+        days = parse_numbers(pc.replace_substring(text, ",", ".")) - _DAY_NUMBER_OF_1970
+        # A float of days is good to about a microsecond, which could cross midnight.
+        return clock.to_utc(np.rint(days * (clock.DAY / 1000)) * 1000, source.timezone)
+    if source.time_format and not source.numeric:
+        return dates.parse_pattern(text, source.time_format, source.timezone)
+    time = _by_convention(text, source, convention.reading)
+    if source.numeric:
+        return time
+    left = np.isnan(time)
+    text = text.filter(wrap(left))
+    # A float cannot hold the nineteen digits of an epoch in nanoseconds.
+    numbers = parse_numbers(pc.replace_substring_regex(text, r"^(\d{16})\d{3}$", r"\1"))
+    counted = _from_numbers(numbers, source.timezone, convention.years)
+    time[left] = np.fmax(counted, dates.parse_spelled(text, source.timezone))
+    return time
+
+
+def _by_convention(text: pa.Array, source: Table, chosen: str | None) -> Floats:
+    """A stray in another convention is left unread; several mean that others were misread."""
+    rivals = readings(text, source)
+    failures = misses(rivals)
+    agreed = np.all([values == next(iter(rivals.values())) for values in rivals.values()], axis=0)
+    time = rivals[chosen] if chosen else np.where(agreed, next(iter(rivals.values())), np.nan)
+    strays = np.isnan(time) & np.any([np.isfinite(values) for values in rivals.values()], axis=0)
+    support = min(count for name, count in failures.items() if name != chosen) if chosen else 0
+    if strays.sum() > max(1, support / MARGIN):
+        others = f"other times are written {chosen}" if chosen else "the first rows are not"
+        raise DataError(
+            f"{source.dated!r} holds times like {text[int(strays.argmax())].as_py()!r}, but "
+            f"{others}. Write all times one way."
+        )
+    return time
+
+
+def _grouped(text: pa.Array, mark: str, group: str) -> Floats:
+    """Numbers with the given decimal mark, whose thousands may be set apart."""
+    gap = rf"[{group}' \x{{a0}}\x{{202f}}]"
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    pattern = rf"^[+-]?(\d*|[1-9]\d{{0,2}}({gap}\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?$"
+    text = pc.replace_substring_regex(keep_where(text, matches(text, pattern)), gap, "")
+    return parse_numbers(pc.replace_substring(text, mark, "."))
