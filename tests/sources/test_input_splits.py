@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from storage.test_input_files import lines, plan, read, save
+from sources.test_input_files import lines, plan, read, save
 
 from sojourn.core.errors import SojournError
 from sojourn.sources import columnar, read_split, rows, text
