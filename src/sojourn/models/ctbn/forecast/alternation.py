@@ -19,7 +19,7 @@ _CHAINS, _WARM_UP = 4, 3
 _MOST_FUTURES, _FUTURE_STEPS = 8, 1_000
 
 
-class Outlooks(NamedTuple):
+class UserForecasts(NamedTuple):
     chances: Floats
     """(users, times, events)"""
     error: Floats
@@ -37,7 +37,7 @@ def alternate(
     targets: Targets,
     draws: int,
     seed: int,
-) -> Outlooks:
+) -> UserForecasts:
     """With shared rates on a small network, one sweep is exact."""
     network, users, count = model.network, len(key), len(model.network.variables)
     hidden, exact = not is_whole(seen, count).all(), is_small(network) and not model.varies
@@ -61,14 +61,14 @@ def alternate(
             impossible |= ruled_out
     means = sums / sweeps
     if exact:
-        return Outlooks(means[0], np.zeros(users), np.ones(users), impossible)
+        return UserForecasts(means[0], np.zeros(users), np.ones(users), impossible)
     within = np.maximum(squares - sweeps * means**2, 0).mean(axis=0) / (sweeps - 1)
     within, between = within.reshape(users, -1), means.var(axis=0, ddof=1).reshape(users, -1)
     variance = np.maximum(between, within / sweeps) / chains
     worst = np.arange(users), variance.argmax(axis=1)
     pooled = within[worst] * (sweeps - 1) / sweeps + between[worst]
     r_hat = np.sqrt((pooled + 1e-12) / (within[worst] + 1e-12))
-    return Outlooks(means.mean(axis=0), np.sqrt(variance[worst]), r_hat, impossible)
+    return UserForecasts(means.mean(axis=0), np.sqrt(variance[worst]), r_hat, impossible)
 
 
 def _chain(

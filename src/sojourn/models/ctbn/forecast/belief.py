@@ -11,7 +11,7 @@ from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
 from sojourn.core.graph import Graph, mark_states
 from sojourn.core.statistics import Statistics
-from sojourn.models.ctbn.forecast.alternation import Outlooks
+from sojourn.models.ctbn.forecast.alternation import UserForecasts
 from sojourn.models.ctbn.forecast.forecasting import forecast_network
 from sojourn.models.ctbn.model import NetworkModel
 from sojourn.models.ctbn.targets import Targets
@@ -72,7 +72,7 @@ class NetworkBelief:
         return self.scorer.graph
 
     @cached_property
-    def outlooks(self) -> Outlooks:
+    def outlooks(self) -> UserForecasts:
         scorer, job = self.scorer, self.scorer.job
         assert self.users.observations
         users = self.users.observations, self.users.key

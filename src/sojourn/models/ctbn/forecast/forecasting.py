@@ -7,7 +7,7 @@ from sojourn.core.errors import DataError
 from sojourn.core.observations import Observations
 from sojourn.kernels.lanes import WIDE
 from sojourn.models.ctbn.completion import is_small, is_whole
-from sojourn.models.ctbn.forecast.alternation import Outlooks, alternate
+from sojourn.models.ctbn.forecast.alternation import UserForecasts, alternate
 from sojourn.models.ctbn.forecast.weighing import weigh_draws
 from sojourn.models.ctbn.model import NetworkModel
 from sojourn.models.ctbn.query import MAX_STIFFNESS
@@ -29,7 +29,7 @@ def forecast_network(
     targets: Targets,
     draws: int,
     seed: int,
-) -> Outlooks:
+) -> UserForecasts:
     network, users = model.network, len(key)
     small, whole = is_small(network), is_whole(seen, len(network.variables))
     span = seen.end.max(initial=0) + targets.times[-1]
@@ -39,7 +39,7 @@ def forecast_network(
             "Merge states that last only moments, shorten the horizon, or fit the model again."
         )
     chances = np.empty((users, *targets.shape))
-    out = Outlooks(chances, np.zeros(users), np.ones(users), np.zeros(users, np.bool_))
+    out = UserForecasts(chances, np.zeros(users), np.ones(users), np.zeros(users, np.bool_))
     weighable = model.varies and network.joint_size <= _WEIGHED_STATES
     done, trying = np.zeros(users, np.bool_), np.arange(users if weighable else 0)
     for multiple, least in _ATTEMPTS:
