@@ -1,5 +1,9 @@
 """A SIMD value for kernels: 64 float32 or 8 float64 lanes, with the usual arithmetic.
 
+A lane is one element of such a value. Each holds an independent problem, such as one user or one
+draw, so that one operation advances all of them. Inside a kernel, `+`, `-`, `*`, `/`, `min` and
+`max` work lane by lane, between two values of one precision or between a value and a number.
+
 Loops over lanes are too short for the compiler to vectorise well, and they keep their sums in
 memory. These values stay in registers, and LLVM splits them to fit whichever processor it finds.
 """
@@ -17,29 +21,46 @@ from numba.core import cgutils
 from sojourn.core.arrays import Floats
 from sojourn.kernels.jit import inline_kernel
 
-WIDE, NARROW = 64, 8
-"""The lanes of a float32 value and of a float64 one."""
+WIDE = 64
+"""The number of lanes in a float32 value."""
+
+NARROW = 8
+"""The number of lanes in a float64 value."""
 
 Lanes = Any
+"""The annotation of a SIMD value, which exists only inside compiled code."""
+
+_CACHE_LINE_BYTES = 64
+_FLOAT32_EXPONENT_BIAS = 127
+_FLOAT32_MANTISSA_BITS = 23
+_MAX_EXPONENT = 40.0
+
 _intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 
 def empty_lanes(*shape: int, dtype: Any) -> Floats:
-    """An array with lanes as one more axis, aligned so that no load straddles a cache line."""
-    item = np.dtype(dtype).itemsize
-    shape = (*shape, WIDE if item == 4 else NARROW)
-    size = math.prod(shape) * item
-    memory = np.empty(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    """Allocate an uninitialised array of shape (*shape, lanes), for float32 or float64.
+
+    It starts on a cache line, so that no load straddles one.
+    """
+    itemsize = np.dtype(dtype).itemsize
+    shape = (*shape, WIDE if itemsize == 4 else NARROW)
+    size = math.prod(shape) * itemsize
+    memory = np.empty(size + _CACHE_LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE_BYTES
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def zero_lanes(*shape: int, dtype: Any) -> Floats:
+    """Allocate an array as `empty_lanes` does, and fill it with zeros."""
     lanes = empty_lanes(*shape, dtype=dtype)
     lanes.fill(0)
     return lanes
 
 
 class LanesType(types.Type):
+    """Numba's type for a SIMD value of float32 or float64 lanes."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         self.width = WIDE if dtype.bitwidth == 32 else NARROW
@@ -47,6 +68,8 @@ class LanesType(types.Type):
 
 
 class _LanesModel(extending.models.PrimitiveModel):
+    """Tells Numba to represent a `LanesType` as an LLVM vector."""
+
     def __init__(self, manager: Any, lanes: LanesType) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
@@ -55,23 +78,26 @@ class _LanesModel(extending.models.PrimitiveModel):
 extending.register_model(LanesType)(_LanesModel)
 
 
-def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: LanesType) -> Any:
-    if kind == lanes:
+def _broadcast(context: Any, builder: Any, value: Any, value_type: Any, lanes: LanesType) -> Any:
+    """Emit code that copies a number to every lane. A SIMD value passes through unchanged."""
+    if value_type == lanes:
         return value
     blank = context.get_value_type(lanes)(ir.Undefined)
-    number = context.cast(builder, value, kind, lanes.dtype)
+    number = context.cast(builder, value, value_type, lanes.dtype)
     first = builder.insert_element(blank, number, cgutils.int32_t(0))
     return builder.shuffle_vector(first, blank, ir.VectorType(cgutils.int32_t, lanes.width)(None))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> Any:
-    lanes = LanesType(kind.dtype)
-    data = context.make_array(kind)(context, builder, array).data
+def _row_address(context: Any, builder: Any, array_type: Any, array: Any, row: Any) -> Any:
+    """Emit a vector pointer to a row of an array, as `load` counts rows."""
+    lanes = LanesType(array_type.dtype)
+    data = context.make_array(array_type)(context, builder, array).data
     first = builder.gep(data, [builder.mul(row, row.type(lanes.width))])
     return builder.bitcast(first, context.get_value_type(lanes).as_pointer())
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+def _call_llvm(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+    """Emit a call of the intrinsic `llvm.<name>`, for the vector type of the last argument."""
     vector = arguments[-1].type
     suffix = f"v{vector.count}{vector.element.intrinsic_name}"
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -79,46 +105,71 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any)
     return builder.call(function, arguments, **options)
 
 
-def _define(function: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
-    """Let a function of two numbers take lanes for either or both."""
+def _overload_binary(function: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
+    """Let a function of two numbers take SIMD values for either or both.
+
+    `emit(builder, left, right)` generates the operation on two vectors.
+    """
 
     def typer(left: Any, right: Any) -> Any:
-        kinds = {kind for kind in (left, right) if not isinstance(kind, types.Number)}
-        return kinds.pop() if [type(kind) for kind in kinds] == [LanesType] else None
+        non_numbers = {
+            operand for operand in (left, right) if not isinstance(operand, types.Number)
+        }
+        if len(non_numbers) != 1:  # Two plain numbers, or two types that do not match.
+            return None
+        result_type = non_numbers.pop()
+        return result_type if isinstance(result_type, LanesType) else None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         left, right = (
-            _broadcast(context, builder, value, kind, signature.return_type)
-            for value, kind in zip(values, signature.args, strict=True)
+            _broadcast(context, builder, value, value_type, signature.return_type)
+            for value, value_type in zip(values, signature.args, strict=True)
         )
         return emit(builder, left, right)
 
     extending.type_callable(function)(lambda _: typer)
-    for kinds in (LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType):
-        extending.lower_builtin(function, *kinds)(lower)
+    for operand_types in (
+        (LanesType, LanesType),
+        (LanesType, types.Number),
+        (types.Number, LanesType),
+    ):
+        extending.lower_builtin(function, *operand_types)(lower)
 
 
 def _arithmetic(instruction: str) -> Callable[[Any, Any, Any], Any]:
-    return lambda builder, *pair: getattr(builder, instruction)(*pair, flags=["contract"])
+    """Return an emitter of one LLVM instruction, which may fuse into a multiply-add."""
+
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        return getattr(builder, instruction)(left, right, flags=["contract"])
+
+    return emit
 
 
-def _choice(order: str) -> Callable[[Any, Any, Any], Any]:
-    return lambda builder, *pair: builder.select(builder.fcmp_ordered(order, *pair), *pair)
+def _select_by(comparison: str) -> Callable[[Any, Any, Any], Any]:
+    """Return an emitter of `left if left <comparison> right else right`, lane by lane."""
+
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(comparison, left, right), left, right)
+
+    return emit
 
 
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    _define(getattr(operator, _name), _arithmetic(_instruction))
-    _define(getattr(operator, f"i{_name}"), _arithmetic(_instruction))
-_define(max, _choice(">"))
-_define(min, _choice("<"))
+    _overload_binary(getattr(operator, _name), _arithmetic(_instruction))
+    _overload_binary(getattr(operator, f"i{_name}"), _arithmetic(_instruction))
+_overload_binary(max, _select_by(">"))
+_overload_binary(min, _select_by("<"))
 
 
 @_intrinsic
 def load(_: Any, array: Any, row: Any) -> Any:
-    """A row of a C-contiguous array, counting as if its shape were (rows, lanes)."""
+    """Read one row of a C-contiguous array, counting rows as if its shape were (rows, lanes).
+
+    The row is never checked against the array's bounds, even under NUMBA_BOUNDSCHECK.
+    """
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values), align=4)
+        return builder.load(_row_address(context, builder, array, *values), align=4)
 
     return LanesType(array.dtype)(array, types.intp), emit
 
@@ -129,14 +180,14 @@ def store(_: Any, array: Any, row: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
         lanes = _broadcast(context, builder, values[2], value, LanesType(array.dtype))
-        builder.store(lanes, _address(context, builder, array, *values[:2]), align=4)
+        builder.store(lanes, _row_address(context, builder, array, *values[:2]), align=4)
 
     return types.none(array, types.intp, value), emit
 
 
 @_intrinsic
 def filled(_: Any, array: Any, number: Any) -> Any:
-    """One number in every lane, in the precision of `array`."""
+    """Return a SIMD value with one number in every lane, in the precision of `array`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _broadcast(context, builder, values[1], number, signature.return_type)
@@ -146,31 +197,41 @@ def filled(_: Any, array: Any, number: Any) -> Any:
 
 @_intrinsic
 def lane_sum(_: Any, lanes: Any) -> Any:
+    """Add up the lanes of a value, in whichever order is fastest."""
+
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         zero = context.get_constant(lanes.dtype, -0.0)
-        return _call(builder, "vector.reduce.fadd", zero.type, zero, *values, fastmath=["reassoc"])
+        return _call_llvm(
+            builder, "vector.reduce.fadd", zero.type, zero, *values, fastmath=["reassoc"]
+        )
 
     return lanes.dtype(lanes), emit
 
 
 @_intrinsic
 def lane_max(_: Any, lanes: Any) -> Any:
+    """Return the largest lane of a value, which must hold no NaN."""
+
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         element = context.get_value_type(lanes.dtype)
-        return _call(builder, "vector.reduce.fmax", element, *values, fastmath=["nnan"])
+        return _call_llvm(builder, "vector.reduce.fmax", element, *values, fastmath=["nnan"])
 
     return lanes.dtype(lanes), emit
 
 
 @_intrinsic
 def _nearest_power(_: Any, lanes: Any) -> Any:
-    """The nearest whole numbers to float32 lanes, and two raised to them."""
+    """Round float32 lanes to whole numbers, and return those and two raised to them."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        whole = _call(builder, "rint", values[0].type, *values)
-        words = ir.VectorType(cgutils.int32_t, WIDE)
-        exponent = builder.add(builder.fptosi(whole, words), words([127] * WIDE))
-        power = builder.bitcast(builder.shl(exponent, words([23] * WIDE)), whole.type)
+        whole = _call_llvm(builder, "rint", values[0].type, *values)
+        integers = ir.VectorType(cgutils.int32_t, WIDE)
+        exponent = builder.add(
+            builder.fptosi(whole, integers), integers([_FLOAT32_EXPONENT_BIAS] * WIDE)
+        )
+        power = builder.bitcast(
+            builder.shl(exponent, integers([_FLOAT32_MANTISSA_BITS] * WIDE)), whole.type
+        )
         return context.make_tuple(builder, signature.return_type, [whole, power])
 
     return types.UniTuple(lanes, 2)(lanes), emit
@@ -178,9 +239,13 @@ def _nearest_power(_: Any, lanes: Any) -> Any:
 
 @inline_kernel
 def exp_and_expm1(exponent: Lanes) -> tuple[Lanes, Lanes]:
-    """For float32 lanes. Exponents stop at -40 and 40, so that a product of two stays in range."""
-    binary = min(max(exponent, -40.0), 40.0) * (1 / math.log(2.0))
-    whole, power = _nearest_power(binary)
-    x = (binary - whole) * math.log(2.0)
+    """Return exp(exponent) and exp(exponent) - 1, for float32 lanes.
+
+    Exponents are clipped to [-40, 40], so that a product of two results stays in range.
+    """
+    base2_exponent = min(max(exponent, -_MAX_EXPONENT), _MAX_EXPONENT) * (1 / math.log(2.0))
+    whole, power = _nearest_power(base2_exponent)
+    # exp(exponent) = power * exp(x), where x is small enough for a Taylor series of exp(x) - 1.
+    x = (base2_exponent - whole) * math.log(2.0)
     series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
     return power * series + power, power * series + (power - 1)
