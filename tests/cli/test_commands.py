@@ -50,6 +50,39 @@ finally:
     print("network:", used)
 """
 
+# Runs the command, and then looks at the process that it leaves behind.
+INSPECTED = """
+import atexit, sys
+from sojourn.cli import main
+from sojourn.core import progress
+
+periods = set()
+
+class Watch:
+    def begin(self, *_):
+        if sampler := sys.modules.get("apache_beam.runners.worker.statesampler"):
+            defaults = sampler.StateSampler.__init__.__defaults__
+            periods.add(defaults == (sampler.DEFAULT_SAMPLING_PERIOD_MS,))
+    advance = begin
+
+atexit.register(print, "ended in the ordinary way")
+import sojourn.cli.display
+sojourn.cli.display.showing_progress = lambda: progress.listening(Watch())
+try:
+    main()
+except SystemExit as stop:
+    assert stop.code == 0
+assert periods == {True}
+assert not [finder for finder in sys.meta_path if type(finder).__module__.startswith("sojourn")]
+assert not [name for name, module in sys.modules.items() if "Lazy" in type(module).__name__
+            and name in ("httplib2", "yaml", "fastavro")]
+print("Beam has its extras:", "apache_beam.typehints.pandas_type_compatibility" in sys.modules)
+
+import apache_beam.io.gcp, boto3, pandas, pyarrow, scipy.linalg
+assert pyarrow.table(pandas.DataFrame({"a": [1]})).to_pandas()["a"].tolist() == [1]
+assert pyarrow.array([pandas.NA, 1], from_pandas=True).null_count == 1
+"""
+
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
@@ -190,6 +223,22 @@ def test_the_demo_shows_progress_opens_no_port_and_downloads_nothing(tmp_path):
     assert set(sojourn.read(tmp_path / "demo", "totals")["state"].to_pylist()) == {
         *("free", "paid", "inactive")
     }
+
+
+@pytest.mark.parametrize("names_a_runner", [False, True])
+def test_the_command_leaves_pandas_importable_and_beam_unpatched(tmp_path, names_a_runner):
+    runner = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
+    engine = f'[engine]\nbeam = ["--runner={runner}"]\nshards = 2\n' if names_a_runner else ""
+    (tmp_path / "job.toml").write_text(JOB + engine)
+    (tmp_path / "log.csv").write_text(LOG)
+    result = subprocess.run(
+        [sys.executable, "-c", INSPECTED, "summarize", tmp_path / "job.toml"],
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    assert f"Beam has its extras: {names_a_runner}" in result.stdout
+    assert result.stdout.endswith("ended in the ordinary way\n")
 
 
 def test_help_loads_no_framework():

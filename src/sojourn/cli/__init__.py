@@ -1,10 +1,11 @@
 """The `sojourn` command."""
 
+import gc
 import sys
 import tempfile
 
 from sojourn.cli.commands import app
-from sojourn.cli.startup import quick_exit, tune_process
+from sojourn.cli.startup import tune_process
 from sojourn.core.errors import SojournError
 
 _BAD_PATH = (PermissionError, FileExistsError, FileNotFoundError, NotADirectoryError)
@@ -12,8 +13,10 @@ _BAD_PATH = (PermissionError, FileExistsError, FileNotFoundError, NotADirectoryE
 
 def main() -> None:
     tune_process()
-    with quick_exit():
+    try:
         dispatch()
+    finally:
+        gc.freeze()  # Spares the interpreter a search of every object for cycles as it ends.
 
 
 def dispatch() -> None:

@@ -14,7 +14,7 @@ from sojourn import api
 from sojourn.cli import ctbn
 from sojourn.cli.display import print_check, print_table, show, showing_progress
 from sojourn.cli.output import table_writer
-from sojourn.cli.startup import prepare
+from sojourn.cli.startup import load_job_and_beam
 from sojourn.core.errors import ConfigError, SojournError
 from sojourn.core.version import VERSION
 
@@ -62,7 +62,7 @@ def demo(
     output.mkdir(parents=True, exist_ok=True)
     job.write_text(text, "utf-8")
     simulate(log)
-    show(lambda: api.run(job))
+    show(lambda: api.run(load_job_and_beam(job)))
 
 
 @app.command()
@@ -121,14 +121,14 @@ def check(
 ) -> None:
     """Account for every row, and count users and transitions. Nothing is fitted."""
     with showing_progress():
-        checked = api.check(job, as_of=as_of, user=user)
+        checked = api.check(load_job_and_beam(job), as_of=as_of, user=user)
     print_check(checked)
 
 
 @app.command()
 def run(job: JobFile, as_of: AsOf = None, model: SavedModel = None) -> None:
     """Summarize, fit, forecast and publish."""
-    show(lambda: api.run(prepare(job), as_of=as_of, model=model))
+    show(lambda: api.run(load_job_and_beam(job), as_of=as_of, model=model))
 
 
 @app.command()
@@ -140,19 +140,19 @@ def summarize(
     ] = False,
 ) -> None:
     """Turn the log into each user's history and statistics."""
-    show(lambda: api.summarize(prepare(job), as_of=as_of, fresh=fresh))
+    show(lambda: api.summarize(load_job_and_beam(job), as_of=as_of, fresh=fresh))
 
 
 @app.command()
 def fit(job: JobFile, as_of: AsOf = None, model: SavedModel = None) -> None:
     """Fit the model to a summarized job."""
-    show(lambda: api.fit(prepare(job), as_of=as_of, model=model))
+    show(lambda: api.fit(job, as_of=as_of, model=model))
 
 
 @app.command()
 def forecast(job: JobFile, as_of: AsOf = None) -> None:
     """Write the tables and the report of a fitted job."""
-    show(lambda: api.forecast(prepare(job), as_of=as_of))
+    show(lambda: api.forecast(load_job_and_beam(job), as_of=as_of))
 
 
 @app.command()
@@ -177,7 +177,9 @@ def backtest(
 ) -> None:
     """Snapshot the job at earlier dates, and score it beside baselines."""
     with showing_progress():
-        result = api.backtest(job, as_of=as_of, cutoffs=at or cutoffs, forecast=forecast)
+        result = api.backtest(
+            load_job_and_beam(job), as_of=as_of, cutoffs=at or cutoffs, forecast=forecast
+        )
     ours = result.by_horizon[: len(result.by_horizon) // len(result.scores)]
     print_table(ours.take(list(range(0, len(ours), 1 + (len(ours) - 1) // 13))))
     print()
@@ -194,7 +196,7 @@ def evaluate(
 ) -> None:
     """Score the job's model on held-out users, beside simpler models."""
     with showing_progress():
-        scores = api.evaluate(job, as_of=as_of, folds=folds, model=model)
+        scores = api.evaluate(load_job_and_beam(job), as_of=as_of, folds=folds, model=model)
     print_table(scores)
 
 

@@ -1,85 +1,69 @@
-"""Settings for a process that does nothing but run the command. They save a third of its time."""
+"""Settings that make the command start and end quickly, and that change no result.
+
+They apply only to the command's own process. That of a Python caller is left alone.
+"""
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import gc
 import io
 import os
 import sys
-import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import LazyLoader
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sojourn.core.config import Job
 
-# Beam loads these if it can, for sources, types and runners that we do not use.
-_UNUSED = {"pandas", "pymongo", "bson", "boto3", "dill", "apache_beam.io.gcp"}
-# It imports these whether or not it uses them. They load if they are ever touched.
-_DEFERRED = {"httplib2", "yaml", "fastavro"}
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+# Beam imports these if they are installed, for sources and types that a local run does not use.
+_OPTIONAL_FOR_BEAM = ("pandas", "pymongo", "bson", "boto3", "dill", "apache_beam.io.gcp")
 
-
-class _SkipUnused:
-    @staticmethod
-    def find_spec(name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if name in _UNUSED or (name == "scipy.linalg" and _numba_is_probing()):
-            raise ModuleNotFoundError(f"The sojourn command does not load {name}", name=name)
-        spec = PathFinder.find_spec(name) if name in _DEFERRED else None
-        if spec and spec.loader:
-            spec.loader = LazyLoader(spec.loader)
-        return spec
-
-
-def _numba_is_probing() -> bool:
-    """Numba looks for a BLAS as it starts, and no kernel calls one."""
-    return any(frame.f_code.co_name == "_check_blas" for frame, _ in traceback.walk_stack(None))
+# The numbers of two parameters of glibc's mallopt, from <malloc.h>.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_MEBIBYTE = 1 << 20
 
 
 def tune_process() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A state's name may not fit the terminal's code.
+    """Set up the output, the BLAS, the garbage collector and the allocator for one command."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The terminal's encoding may lack a character of a state's name.
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Our own threads fill the cores.
     gc.set_threshold(500_000)  # Imports make a million objects that are never garbage.
-    sys.meta_path.insert(0, _SkipUnused())
     # Each bucket needs arrays like those of the last, which glibc would hand back in between.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 32 * _MEBIBYTE)
+        mallopt(_M_TRIM_THRESHOLD, 256 * _MEBIBYTE)
 
 
-@contextmanager
-def quick_exit() -> Iterator[None]:
-    """End after the exit handlers of what the body loads, without taking every object apart."""
-    codes: list[int] = []
+def load_job_and_beam(path: Path) -> Job:
+    """Load a job file and, if the job runs in this process, import Beam without its extras.
 
-    def leave() -> None:
-        for code in codes:
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(code)
-
-    atexit.register(leave)  # Handlers run in reverse order.
-    try:
-        yield
-    except SystemExit as stop:
-        codes += [stop.code] if isinstance(stop.code, int) else []
-        raise
-
-
-def prepare(path: Path) -> Job:
-    """Load a job. If it names a runner of its own, that may need any part of Beam."""
+    A job that names a runner or a cluster may need any part of Beam, so for such a job the first
+    stage imports Beam in the ordinary way.
+    """
     from sojourn.core.job_file import load_job
 
     job = load_job(path)
-    if job.engine.beam:
-        _UNUSED.clear()
-    if job.engine.beam or job.engine.scheduler:
-        _DEFERRED.clear()  # Before Python 3.12, two threads must not touch one at once.
+    if not job.engine.beam and not job.engine.scheduler:
+        with _hiding(_OPTIONAL_FOR_BEAM):
+            import_module("sojourn.transforms")
     return job
+
+
+@contextmanager
+def _hiding(modules: Iterable[str]) -> Iterator[None]:
+    """Within the block, those of the modules that are not yet imported seem not to be installed."""
+    hidden = [name for name in modules if name not in sys.modules]
+    # The import system raises ModuleNotFoundError for a name whose entry is None.
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]

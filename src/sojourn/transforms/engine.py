@@ -14,7 +14,6 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from apache_beam.runners.worker.statesampler import StateSampler
 
 from sojourn.core.errors import ConfigError, SojournError
 from sojourn.core.sections import Engine
@@ -59,11 +58,6 @@ def _run_here(elements: Sequence[Any], transform: beam.PTransform) -> None:
     """It opens no port, unlike Beam's default runner."""
     log = logging.getLogger("apache_beam.runners.common")
     log.addFilter(_is_a_fault)
-    # Each bundle ends by waiting for Beam's profiler to wake, which by default takes up to 200 ms.
-    sampler = StateSampler.__init__
-    # No option sets that, so the default is replaced, if it is still the one that we know.
-    if known := sampler.__defaults__ == (200,):
-        sampler.__defaults__ = (5,)
     _waiting[key := uuid.uuid4().hex] = elements
     try:
         options = PipelineOptions([], pipeline_type_check=False)
@@ -76,8 +70,6 @@ def _run_here(elements: Sequence[Any], transform: beam.PTransform) -> None:
         raise
     finally:
         del _waiting[key]
-        if known:
-            sampler.__defaults__ = (200,)
         log.removeFilter(_is_a_fault)
 
 
