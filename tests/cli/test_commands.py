@@ -12,6 +12,7 @@ import pytest
 
 import sojourn
 from sojourn.cli import dispatch
+from sojourn.cli.output import table_writer
 
 JOB = """
 [input]
@@ -239,6 +240,24 @@ def test_the_command_leaves_pandas_importable_and_beam_unpatched(tmp_path, names
     assert result.returncode == 0, result.stderr
     assert f"Beam has its extras: {names_a_runner}" in result.stdout
     assert result.stdout.endswith("ended in the ordinary way\n")
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
+def test_summarizing_a_clean_log_does_not_wait_for_pandas(tmp_path, name):
+    """Most of pyarrow's conversions to and from NumPy import it, which takes 0.1 s."""
+    log = sojourn.simulate(users=50, days=100)
+    table_writer(tmp_path / name)(log, tmp_path / name)
+    job = JOB.replace("log.csv", name).replace('"id"', '"user_id"')
+    (tmp_path / "job.toml").write_text(job.replace('"date"', '"time"\nstate = "event"'))
+    script = "import atexit, sys; from sojourn.cli import main\n"
+    script += "atexit.register(lambda: print('pandas' in sys.modules)); main()"
+    result = subprocess.run(
+        [sys.executable, "-c", script, "summarize", tmp_path / "job.toml"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert result.stdout.endswith("False\n")
 
 
 def test_help_loads_no_framework():

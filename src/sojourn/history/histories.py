@@ -14,7 +14,14 @@ import pyarrow.compute as pc
 from sojourn.core.arrays import Bools, Floats, Ints, Keys, owners
 from sojourn.core.time import Clock
 from sojourn.storage import files
-from sojourn.storage.batches import FEATURE, pack_time, read_batch, unpack_time, write_batches
+from sojourn.storage.batches import (
+    FEATURE,
+    as_column,
+    pack_time,
+    read_batch,
+    unpack_time,
+    write_batches,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +49,16 @@ class Histories:
 
 
 def write_histories(folder: str, bucket: int, histories: Histories, clock: Clock) -> None:
-    events = {"time": pack_time(histories.time, clock)}
+    events = {"time": as_column(pack_time(histories.time, clock))}
     for name, codes in (("value", histories.value), ("source", histories.source)):
         if most := codes.max(initial=0):
-            events[name] = codes.astype(np.min_scalar_type(most), copy=False)
+            events[name] = as_column(codes.astype(np.min_scalar_type(most), copy=False))
     events |= {FEATURE + name: values for name, values in histories.features.items()}
-    offsets = pa.array(histories.offsets, pa.int32())
+    offsets = as_column(histories.offsets).cast(pa.int32())
     columns = {name: pa.ListArray.from_arrays(offsets, values) for name, values in events.items()}
-    batch = pa.record_batch({"user_id": histories.user_id, "key": histories.key, **columns})
+    batch = pa.record_batch(
+        {"user_id": histories.user_id, "key": as_column(histories.key), **columns}
+    )
     write_batches(_location(folder, bucket), [batch])
 
 

@@ -16,7 +16,7 @@ from sojourn.core.survey import Survey
 from sojourn.core.time import DAY, Clock
 from sojourn.history.catalog import Piece
 from sojourn.kernels.events.survey import first_seen, tally_days
-from sojourn.sources import Events, Split
+from sojourn.sources import Events, Split, buffers
 from sojourn.storage import files
 from sojourn.storage.batches import write_batches
 
@@ -45,7 +45,8 @@ class Reading:
         labels = {"": first} if len(time) else {}
         if label is not None:
             check_labels(len(label.dictionary), split.source)
-            seen = first_seen(label.indices.to_numpy(), time, len(label.dictionary))
+            codes = read_only(buffers.view(label.indices, np.int32))
+            seen = first_seen(codes, time, len(label.dictionary))
             labels = dict(zip(label.dictionary.to_pylist(), seen.tolist(), strict=True))
         if len(time) and split.source.time:
             days, origin = np.array([[len(time), first, last]]), first // DAY * DAY

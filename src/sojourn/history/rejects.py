@@ -17,12 +17,12 @@ from sojourn.core.sections import Table
 from sojourn.core.window import Window
 from sojourn.history.catalog import Catalog, Piece, Source
 from sojourn.history.readings import Reading
-from sojourn.sources import Events, InputFile, read_split
+from sojourn.sources import Events, InputFile, buffers, read_split
 from sojourn.sources.plan import plan_files
 from sojourn.sources.times import Convention
 from sojourn.storage import files
 from sojourn.storage.batches import read_batch
-from sojourn.storage.tables import scan_table, write_table
+from sojourn.storage.tables import empty_table, scan_table, write_table
 
 STRAY = "time far from the rest of the log"
 
@@ -44,7 +44,7 @@ def rejected_rows(readings: Sequence[Reading]) -> Iterator[pa.Table]:
 
 def stored_rejects(folder: str, sources: Iterable[str]) -> Iterator[pa.Table]:
     """Those of some files, from a layer."""
-    wanted = pa.array(list(sources), pa.string())
+    wanted = buffers.texts(list(sources))
     return (
         table.filter(pc.is_in(table["file"], wanted)) for table in scan_table(folder, "rejects")
     )
@@ -59,7 +59,7 @@ def write_rejects(folder: str, tables: Iterable[pa.Table], part: int = 0) -> dic
             reasons[entry["values"]] += entry["counts"]
         return table
 
-    write_table(folder, "rejects", chain([_SCHEMA.empty_table()], map(counted, tables)), part)
+    write_table(folder, "rejects", chain([empty_table(_SCHEMA)], map(counted, tables)), part)
     return dict(sorted(reasons.items()))
 
 

@@ -93,7 +93,7 @@ def _spill(
     labels, value = [""], np.empty(0, np.int32)
     if table.label:
         label = unite([chunk.label for chunk in chunks])
-        labels, value = label.dictionary.to_pylist(), label.indices.to_numpy()
+        labels, value = label.dictionary.to_pylist(), buffers.view(label.indices, np.int32)
     paths = {path: at for at, path in enumerate(dict.fromkeys(it.file for it in readings))}
     source = np.array([paths[it.file] for it in readings], np.int32).repeat(
         sizes if len(paths) > 1 else 0
@@ -135,7 +135,7 @@ def _encode_users(user: pa.Array) -> tuple[Keys, int, tuple[Ints, Array]]:
     """Each row's code, the greatest, and the buffers of the text unless all ids are numbers."""
     nothing = read_only(np.empty(0, np.int32)), read_only(np.empty(0, np.uint8))
     if user.type == pa.int64():
-        code = user.to_numpy().view(np.uint64)
+        code = buffers.view(user, np.uint64)
         if (most := int(code.max())) < NUMERIC_IDS:
             return code, most, nothing
         user = user.cast(pa.string())

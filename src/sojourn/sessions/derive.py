@@ -21,6 +21,7 @@ from sojourn.sessions.rules import IGNORED, Join
 from sojourn.sessions.spec import SessionSpec
 from sojourn.sessions.tracing import spell_ends, trace
 from sojourn.sessions.variables import Seen, count_rows, observe
+from sojourn.sources.buffers import wrap
 from sojourn.storage.summary import Users
 
 _PARTITION_CELLS = 4_000_000
@@ -104,7 +105,7 @@ class Derived:
                 },
                 self._sequences(users, first.astype(np.int64), signup) if sequences else None,
             )
-            user_id, logged = self.histories.user_id.take(users), statistics.sequences
+            user_id, logged = self.histories.user_id.take(wrap(users)), statistics.sequences
             if logged and len(unobserved):
                 watched = logged.without(unobserved)
                 statistics = Statistics.of_sequences(

@@ -31,6 +31,12 @@ def write_batches(
         return writer.stats.num_record_batches
 
 
+def as_column(values: Array) -> pa.Array:
+    """A vector of integers or floats as an Arrow array. Unlike `pa.array`, it imports no pandas."""
+    data = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
+
+
 def read_batch(location: str, index: int = 0) -> pa.RecordBatch:
     with files.open_file(location) as file:
         options = pa.ipc.IpcReadOptions(use_threads=False)

@@ -16,7 +16,7 @@ from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.core.window import Window
 from sojourn.storage import files
-from sojourn.storage.batches import FEATURE, read_batch, write_batches
+from sojourn.storage.batches import FEATURE, as_column, read_batch, write_batches
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,13 +118,13 @@ def _to_batch(users: Users, count: np.dtype) -> pa.RecordBatch:
     return pa.record_batch(
         {
             "user_id": users.user_id,
-            "start": users.start,
-            "since": users.since,
-            "end": users.end,
+            "start": as_column(users.start),
+            "since": as_column(users.since),
+            "end": as_column(users.end),
             "counts": _per_user(statistics.counts.astype(count)),
             "exposure": _per_user(statistics.exposure),
-            "state": statistics.state,
-            "key": statistics.key,
+            "state": as_column(statistics.state),
+            "key": as_column(statistics.key),
         }
         | {FEATURE + name: feature_column(values) for name, values in statistics.features.items()}
     )
@@ -135,7 +135,7 @@ def feature_column(values: Array) -> pa.Array:
 
 
 def _per_user(values: Array) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size)
+    return pa.FixedSizeListArray.from_arrays(as_column(values.ravel()), values[0].size)
 
 
 def _read_users(folder: str, bucket: int, index: int) -> Users:

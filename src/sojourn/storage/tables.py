@@ -50,8 +50,13 @@ def scan_table(folder: str, name: str) -> Iterator[pa.Table]:
     for part in files.list_folder(files.join(folder, name)):
         with files.open_file(files.join(folder, name, part)) as file:
             parquet = pq.ParquetFile(file)
-            yield parquet.schema_arrow.empty_table()
+            yield empty_table(parquet.schema_arrow)
             yield from map(pa.table, parquet.iter_batches(_SCAN_ROWS, use_threads=False))
+
+
+def empty_table(schema: pa.Schema) -> pa.Table:
+    """A table with no rows. Unlike `schema.empty_table`, it imports no pandas."""
+    return pa.Table.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
 
 
 def text_column(codes: Ints, names: Sequence[str] | pa.Array) -> pa.Array:
