@@ -61,9 +61,14 @@ class Projector:
 
     @classmethod
     def of(
-        cls, summary: Summary, spec: SessionSpec, model: Forecaster, sample: Statistics | None
+        cls,
+        job: Job,
+        summary: Summary,
+        spec: SessionSpec,
+        model: Forecaster,
+        sample: Statistics | None,
     ) -> Self:
-        job, graph, value = spec.job, summary.graph, None
+        graph, value = summary.graph, None
         if job.forecast.value:
             named = [mark_states(it, graph.states, "[forecast].value") for it in job.forecast.value]
             value = Value(np.array(list(job.forecast.value.values())) @ np.array(named))

@@ -63,7 +63,7 @@ class Scoring:
         [summary] = summaries
         snapshot = Snapshot.of(summary.folder, job, summary.window)
         sample = None if job.model.continuous else snapshot.sample(*_SAMPLE)
-        projector = Projector.of(summary, snapshot.spec, model, sample)
+        projector = Projector.of(job, summary, snapshot.spec, model, sample)
         return cls(summary, snapshot, projector, shocks, sample, folder)
 
     @property

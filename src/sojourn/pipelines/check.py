@@ -41,7 +41,11 @@ def check(job: Job, in_memory: Mapping[str, object], as_of: When | None, user: s
     if user is not None:
         return Check(run, _story(snapshot, user.strip(), job))
     transitions = _transitions(snapshot, np.array(summary.counts), np.array(summary.exposure))
-    tables = {"rejects": _examples(run), "periods": _periods(snapshot), "transitions": transitions}
+    tables = {
+        "rejects": _examples(run),
+        "periods": _periods(snapshot, job.engine.threads),
+        "transitions": transitions,
+    }
     if others := [name for name in job.tables if name != "input"]:
         tables["other tables"] = _matches(snapshot, others)
     return Check(run, tables)
@@ -67,7 +71,7 @@ def _examples(run: Run) -> pa.Table:
     return found
 
 
-def _periods(snapshot: Snapshot) -> pa.Table:
+def _periods(snapshot: Snapshot, threads: int | None) -> pa.Table:
     """In continuous time, the periods are those of the cohort table."""
     window, grid, states = snapshot.spec.window, snapshot.spec.grid, snapshot.spec.outcome.states
     if window.clock.continuous:
@@ -79,7 +83,7 @@ def _periods(snapshot: Snapshot) -> pa.Table:
         map_threads(
             lambda bucket: _tally(snapshot.derive(bucket), starts, positions),
             range(snapshot.buckets),
-            snapshot.spec.job.engine.threads,
+            threads,
         )
     )
     rows, logged, new, *changes = np.asarray(sums)
@@ -130,7 +134,7 @@ def _story(snapshot: Snapshot, user: str, job: Job) -> dict[str, pa.Table]:
         )
     tables = {"events": _events(snapshot, snapshot.spec, derived.histories, at)}
     for other in snapshot.spec.others:
-        if (name := other.job.input.section) != "input":
+        if (name := other.source.section) != "input":
             histories = stored[name]
             if (there := pc.index(histories.user_id, user).as_py()) >= 0:
                 tables[f"rows of [{name}]"] = _events(snapshot, other, histories, there)
@@ -152,7 +156,7 @@ def _story(snapshot: Snapshot, user: str, job: Job) -> dict[str, pa.Table]:
 
 
 def _events(snapshot: Snapshot, spec: SessionSpec, histories: Histories, user: int) -> pa.Table:
-    own, source = slice(*histories.offsets[user : user + 2]), spec.job.input
+    own, source = slice(*histories.offsets[user : user + 2]), spec.source
 
     def spelled(instants: Floats) -> list[str | None]:
         return [spec.window.clock.text(it) if np.isfinite(it) else None for it in instants]

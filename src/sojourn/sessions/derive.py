@@ -1,166 +1,150 @@
-"""From one bucket's histories to its users' statistics, as of a date."""
+"""From one bucket's histories to its users' paths and statistics, as of a date.
+
+A *position* is a period's number or, in continuous time, an instant. A *partition* is a run of a
+bucket's users whose statistics are small enough to hold in memory as dense arrays.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from sojourn.core.arrays import Floats, Ints
-from sojourn.core.sections import AMOUNT, EVENT_ID
-from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.history.histories import Histories
 from sojourn.kernels.events.paths import Paths, count_cohorts, count_moves
-from sojourn.kernels.events.sequences import expand_paths, place_events
 from sojourn.sessions.joining import join_paths, with_joined_users
 from sojourn.sessions.profiles import join_profiles, last_features
-from sojourn.sessions.rules import IGNORED, Join
+from sojourn.sessions.rules import Join
+from sojourn.sessions.sequences import build_sequences
 from sojourn.sessions.spec import SessionSpec
-from sojourn.sessions.tracing import spell_ends, trace
-from sojourn.sessions.variables import Seen, count_rows, observe
+from sojourn.sessions.tracing import RowTally, trace
+from sojourn.sessions.variables import VariableRows, merge_observations, tally_rows
 from sojourn.sources.buffers import wrap
 from sojourn.storage.summary import Users
 
+# The array cells that one partition may fill, and about those that a user's scalar fields take.
 _PARTITION_CELLS = 4_000_000
+_SCALAR_CELLS = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Derived:
-    """One bucket, with each user's path."""
+    """One bucket of users, sessionized. Arrays by user are in the order of `histories`."""
 
     spec: SessionSpec
     histories: Histories
+    """The log's, with empty ones for the users whom only another table knows."""
     paths: Paths
+    """Each user's path through the states of `spec.outcome`. It may be empty."""
     signup: Floats
     """The position of each user's signup; infinite if unknown."""
     features: Mapping[str, pa.Array]
+    """Each user's last known value of each feature."""
     seen: Ints
-    """The users to go on with: at first, all who have a path."""
+    """The users whom the methods cover, ascending: all who have a path, or those of `only`."""
     rows: Ints
-    """For each table, as `trace_paths` counts them."""
-    variables: list[Seen]
-    """If the job is a network."""
+    """(tables, 3): each table's `RowTally`."""
+    variables: list[VariableRows]
+    """The rows of every variable if the job is a network, and otherwise empty."""
 
     @classmethod
     def of(cls, tables: Mapping[str, Histories], spec: SessionSpec) -> Self:
-        histories, window = tables["input"], spec.window
-        features: dict[str, pa.Array] = {}
-        if spec.job.states.join:
-            histories = with_joined_users(tables, spec)
-        signup_time, other_rows = np.full(len(histories.key), np.inf), []
+        """Sessionize a bucket. `tables` has its histories for each of `spec.tables`, in order."""
+        window = spec.window
+        histories = with_joined_users(tables, spec) if spec.is_join else tables["input"]
+        tallies: dict[str, RowTally] = {}
+
+        profile_features: dict[str, pa.Array] = {}
+        signup_time = np.full(len(histories.key), np.inf)
         if "users" in tables:
-            histories, features, signup_time, rows = join_profiles(
-                histories, tables["users"], window.as_of
-            )
-            other_rows.append(rows)
-        features = last_features(histories, window.first, window.as_of) | features
+            joined = join_profiles(histories, tables["users"], window.as_of)
+            histories, profile_features, signup_time, tallies["users"] = joined
+        features = last_features(histories, window.first, window.as_of) | profile_features
         signup = window.positions(signup_time)
 
-        paths, rows = trace(histories, spec, signup)
+        paths, tallies["input"] = trace(histories, spec, signup)
         if isinstance(spec.outcome, Join):
-            paths, began = join_paths(paths, histories.user_id, tables, spec, spec.outcome.table)
-            signup = np.minimum(signup, began)
-        seen, counted = np.flatnonzero(np.diff(paths.offsets)), [rows, *other_rows]
-        specs = [spec, *spec.others]
-        variables = [Seen.of(tables, it) for it in specs] if spec.job.is_network else []
-        if spec.others or variables:
-            counted = [
-                rows
-                if name == "users"
-                else count_rows(tables[name], name, specs, histories.user_id.take(seen))
-                for name, rows in zip_longest(tables, counted)
-            ]
-        return cls(spec, histories, paths, signup, features, seen, np.stack(counted), variables)
+            paths, first_row = join_paths(paths, histories.user_id, tables, spec, spec.outcome)
+            signup = np.minimum(signup, first_row)
+        seen = np.flatnonzero(np.diff(paths.offsets))
+
+        variables = []
+        if spec.is_network:
+            variables = [VariableRows.of(tables, variable) for variable in spec.variables]
+        if spec.is_network or spec.is_join:
+            # A row that the first variable ignores may be of use to another.
+            user_id = histories.user_id.take(seen)
+            for name in tables.keys() - {"users"}:
+                tallies[name] = tally_rows(tables[name], name, spec, user_id)
+        rows = np.array([tallies[name] for name in tables], np.int64)
+        return cls(spec, histories, paths, signup, features, seen, rows, variables)
 
     def only(self, users: Ints) -> Self:
+        """The same bucket, narrowed to these of the users in `seen`."""
         return replace(self, seen=users)
 
     def partitions(self, sequences: bool = False, most: int = _PARTITION_CELLS) -> Iterator[Users]:
-        """Users in groups whose dense counts, and sequences if asked for, stay small."""
-        clock, paths, states = self.spec.window.clock, self.paths, len(self.spec.outcome.states)
-        unobserved = self.spec.window.unobserved(self.spec.job)
-        sequences = (sequences or len(unobserved) > 0) and not clock.continuous
-        start = paths.position[paths.offsets[self.seen]]
-        cells = (
-            states * states + 8 + len(self.features) + sequences * (paths.end[self.seen] - start)
-        )
-        cells = np.maximum(cells, _PARTITION_CELLS // most).astype(np.int64)
-        cuts = np.flatnonzero(np.diff(np.cumsum(cells) // _PARTITION_CELLS)) + 1
-        for users in np.split(self.seen, cuts) if len(start) else ():
-            first, last = paths.position[paths.offsets[users]], paths.offsets[users + 1] - 1
-            signup, unit = (
-                np.minimum(self.signup[users], first),
-                clock.unit if clock.continuous else 1.0,
-            )
-            statistics = Statistics(
-                *count_moves(paths, users, states, not clock.continuous, unit),
-                paths.state[last],
-                self.histories.key[users],
-                {
-                    name: values.take(users).to_numpy(zero_copy_only=False)
-                    for name, values in self.features.items()
-                },
-                self._sequences(users, first.astype(np.int64), signup) if sequences else None,
-            )
-            user_id, logged = self.histories.user_id.take(wrap(users)), statistics.sequences
-            if logged and len(unobserved):
-                watched = logged.without(unobserved)
-                statistics = Statistics.of_sequences(
-                    watched, states, statistics.key, statistics.features
-                )
-            if self.variables:
-                seen = observe(
-                    self.variables,
-                    user_id,
-                    statistics.key,
-                    first,
-                    paths.end[users],
-                    self.spec.job.model.seed,
-                )
-                statistics = replace(statistics, observations=seen)
-            yield Users(user_id, first, paths.position[last], paths.end[users], statistics, logged)
+        """The users' statistics, in partitions of up to about `most` users.
+
+        With `sequences`, and in discrete time, they include each user's state in every period.
+        """
+        if not len(self.seen):
+            return
+        spec = self.spec
+        # Outages are cut out of the sequences, and the counts are then taken from those.
+        sequences = (sequences or len(spec.unobserved) > 0) and not spec.window.clock.continuous
+        states = len(spec.outcome.states)
+        cells = np.full(len(self.seen), float(states * states + _SCALAR_CELLS + len(self.features)))
+        if sequences:
+            cells += self.paths.end[self.seen] - self._starts(self.seen)
+        filled = np.cumsum(np.maximum(cells, _PARTITION_CELLS // most).astype(np.int64))
+        cuts = np.flatnonzero(np.diff(filled // _PARTITION_CELLS)) + 1
+        for users in np.split(self.seen, cuts):
+            yield self._partition(users, sequences)
 
     def cohort_changes(self) -> Ints:
-        """The table of `count_cohorts`, which can be summed over buckets."""
-        grid, paths, states = self.spec.grid, self.paths, len(self.spec.outcome.states)
-        table = np.zeros((2, len(grid.names), grid.ages + 1, states), np.int32)
-        cohort = grid.cohort_of(paths.position[paths.offsets[self.seen]], self.signup[self.seen])
-        count_cohorts(paths, self.seen, cohort, grid.step, self.spec.axis.to_last_event, table)
+        """(2, cohorts, ages + 1, states): the table of `count_cohorts`, to be summed over buckets.
+
+        Its first plane is the change from the age before in the number of users in each state. Its
+        second is the number who enter their last state at that age.
+        """
+        spec, grid = self.spec, self.spec.grid
+        table = np.zeros((2, len(grid.names), grid.ages + 1, len(spec.outcome.states)), np.int32)
+        cohort = grid.cohort_of(self._starts(self.seen), self.signup[self.seen])
+        count_cohorts(self.paths, self.seen, cohort, grid.step, spec.axis.to_last_event, table)
         return table
 
-    def _sequences(self, users: Ints, first: Ints, signup: Floats) -> Sequences:
-        histories, spec = self.histories, self.spec
-        bounds = np.append(0, np.cumsum(self.paths.end[users].astype(np.int64) - first))
-        own = slice(histories.offsets[users[0]], histories.offsets[users[-1] + 1])
-        counted = (spec.rules.action != IGNORED).take(histories.value[own])
-        places = users, first, bounds, spec.axis, spec.midnights
-        days, entry = place_events(histories.offsets, histories.time, counted, *places)
-        amounts = None
-        if AMOUNT in histories.features:
-            amounts = self._amounts(own, entry, bounds).astype(np.float32)
-        states = expand_paths(self.paths, users, bounds)
-        clock = spec.window.clock
-        return Sequences(clock, first, signup.astype(np.int64), bounds, states, days, amounts)
+    def _starts(self, users: Ints) -> Floats:
+        """The position at which the path of each of these users begins."""
+        return self.paths.position[self.paths.offsets[users]]
 
-    def _amounts(self, own: slice, entry: Ints, bounds: Ints) -> Floats:
-        """A row's amount falls in its period or, as a price per period, in all that it covers."""
-        histories, window = self.histories, self.spec.window
-        amount = histories.features[AMOUNT][own].fill_null(0).to_numpy()
-        rows = np.flatnonzero(entry >= 0)
-        user = bounds.searchsorted(entry[rows], side="right") - 1
-        if EVENT_ID in histories.features:
-            ids = histories.features[EVENT_ID][own].take(rows).dictionary_encode().indices
-            ids = np.where(ids.is_valid(), ids.fill_null(0), -1 - rows)
-            order = np.lexsort((amount[rows], entry[rows], ids, user))
-            new = np.append(True, (np.diff(ids[order]) != 0) | (np.diff(user[order]) != 0))
-            rows, user = rows[order[new[: len(order)]]], user[order[new[: len(order)]]]
-        amounts = np.bincount(entry[rows], amount[rows], bounds[-1] + 1) * 1.0
-        if self.spec.job.input.amount_per == "period":
-            start, end = histories.time[own][rows], spell_ends(histories, self.spec)[own][rows]
-            covered = np.minimum(window.positions(end), window.end) - window.positions(start)
-            stop = np.minimum(entry[rows] + covered.astype(np.int64), bounds[user + 1])
-            amounts = np.cumsum(amounts - np.bincount(stop, amount[rows], len(amounts))).round(6)
-        return amounts[:-1]
+    def _partition(self, users: Ints, with_sequences: bool) -> Users:
+        spec, paths, clock = self.spec, self.paths, self.spec.window.clock
+        states = len(spec.outcome.states)
+        user_id, key = self.histories.user_id.take(wrap(users)), self.histories.key[users]
+        start, end = self._starts(users), paths.end[users]
+        last_spell = paths.offsets[users + 1] - 1
+        features = {
+            name: values.take(users).to_numpy(zero_copy_only=False)
+            for name, values in self.features.items()
+        }
+
+        logged = None
+        if with_sequences:
+            signup = np.minimum(self.signup[users], start)
+            logged = build_sequences(self.histories, paths, spec, users, signup)
+        if logged and len(spec.unobserved):
+            observed = logged.without(spec.unobserved)
+            statistics = Statistics.of_sequences(observed, states, key, features)
+        else:
+            unit = clock.unit if clock.continuous else 1.0
+            counts, exposure = count_moves(paths, users, states, not clock.continuous, unit)
+            state = paths.state[last_spell]
+            statistics = Statistics(counts, exposure, state, key, features, logged)
+        if self.variables:
+            observations = merge_observations(self.variables, user_id, key, start, end, spec.seed)
+            statistics = replace(statistics, observations=observations)
+        return Users(user_id, start, paths.position[last_spell], end, statistics, logged)

@@ -1,4 +1,4 @@
-"""Several variables' paths, joined into one state."""
+"""Several tables' users matched with the log's, and several variables' paths joined into one."""
 
 from collections.abc import Mapping
 
@@ -10,54 +10,68 @@ from sojourn.core.arrays import Floats, Ints, owners
 from sojourn.history.histories import Histories
 from sojourn.kernels.events.paths import Paths
 from sojourn.sessions.profiles import with_users
+from sojourn.sessions.rules import Join
 from sojourn.sessions.spec import SessionSpec
-from sojourn.sessions.variables import Seen, is_last
+from sojourn.sessions.variables import VariableRows, is_last_at_time
 
 
 def count_overlap(tables: Mapping[str, Histories]) -> Ints:
-    """(tables after the log, 2): each one's users, and those of them who are in the log."""
+    """(tables after the log, 2): each table's users, and those of them who are in the log."""
     log, *others = tables.values()
-    counts = [(len(it.key), it.among(log.user_id).sum()) for it in others]
+    counts = [(len(table.key), table.among(log.user_id).sum()) for table in others]
     return np.array(counts, np.int64).reshape(-1, 2)
 
 
 def with_joined_users(tables: Mapping[str, Histories], spec: SessionSpec) -> Histories:
-    """The log's histories, and empty ones for the users whom only another table knows."""
+    """The log's histories, and empty ones for the users whom only another variable's table has."""
     histories = tables["input"]
-    for other in (tables[it.job.input.section] for it in spec.others):
-        new = np.flatnonzero(~other.among(histories.user_id))
-        histories = with_users(histories, other.user_id.take(new), other.key[new])
+    for other in spec.others:
+        table = tables[other.source.section]
+        new = np.flatnonzero(~table.among(histories.user_id))
+        histories = with_users(histories, table.user_id.take(new), table.key[new])
     return histories
 
 
 def join_paths(
-    main: Paths, user_id: pa.Array, tables: Mapping[str, Histories], spec: SessionSpec, table: Ints
+    main: Paths, user_id: pa.Array, tables: Mapping[str, Histories], spec: SessionSpec, join: Join
 ) -> tuple[Paths, Floats]:
-    """Also the position of each user's first row in another table, which may precede the log."""
-    window = spec.window
-    parts = [(owners(main.offsets), main.position, main.state)]
-    began = np.full(len(user_id), np.inf)
-    for other in spec.others:
-        seen, histories = Seen.of(tables, other), tables[other.job.input.section]
-        match = pc.index_in(seen.user_id, value_set=user_id).to_numpy()
-        parts.append((match[owners(seen.offsets)], seen.time, seen.state))
-        if histories is not tables["input"]:
-            first = window.positions(histories.time[histories.offsets[:-1]])
-            began[match] = np.minimum(began[match], first)
-    user, position, state = (np.concatenate(column) for column in zip(*parts, strict=True))
-    variable = np.repeat(np.arange(len(parts)), [len(part[0]) for part in parts])
-    position = np.maximum(position, window.opening)
-    order = np.lexsort((position, user))
-    user, position, state, variable = user[order], position[order], state[order], variable[order]
+    """Combine `main`, the first variable's path for each of `user_id`, with the other variables'.
 
-    standing = []
-    for index, it in enumerate([spec, *spec.others]):
+    Returns the paths of the joined state, and the position of each user's first row in a table
+    other than the log. That may precede the log, and is infinite if there is no such row.
+    """
+    window = spec.window
+    users, positions, states = [owners(main.offsets)], [main.position], [main.state]
+    first_row = np.full(len(user_id), np.inf)
+    for other in spec.others:
+        changes = VariableRows.of(tables, other)
+        match = pc.index_in(changes.user_id, value_set=user_id).to_numpy()
+        users.append(match[owners(changes.offsets)])
+        positions.append(changes.time)
+        states.append(changes.state)
+        if other.source.section != "input":
+            table = tables[other.source.section]
+            first = window.positions(table.time[table.offsets[:-1]])
+            first_row[match] = np.minimum(first_row[match], first)
+
+    # The changes of all variables, in order of user and position.
+    user = np.concatenate(users)
+    position = np.maximum(np.concatenate(positions), window.opening)
+    order = np.lexsort((position, user))
+    user, position = user[order], position[order]
+    state = np.concatenate(states)[order]
+    variable = np.repeat(np.arange(len(users)), [len(part) for part in users])[order]
+
+    # The state of each variable after each of those changes.
+    current = []
+    for index, variable_spec in enumerate(spec.variables):
         latest = np.maximum.accumulate(np.where(variable == index, np.arange(len(user)), -1))
         known = (latest >= 0) & (user[latest] == user)
-        standing.append(np.where(known, state[latest], it.rules.initial))
-    rows = np.flatnonzero(is_last(user, position))
-    joined = table[tuple(standing)][rows]
+        current.append(np.where(known, state[latest], variable_spec.rules.initial))
+
+    rows = np.flatnonzero(is_last_at_time(user, position))
+    joined = join.table[tuple(current)][rows]
     changed = (np.diff(user[rows], prepend=-1) != 0) | (np.diff(joined, prepend=-1) != 0)
     rows = rows[changed]
     offsets = user[rows].searchsorted(np.arange(len(user_id) + 1))
-    return Paths(offsets, position[rows], joined[changed], main.end), began
+    return Paths(offsets, position[rows], joined[changed], main.end), first_row

@@ -1,4 +1,4 @@
-"""Errors in a log that show only once it has been read."""
+"""Errors for faults in a log that show only once it has been read, worded to say where they are."""
 
 from collections.abc import Sequence
 from typing import NoReturn
@@ -18,19 +18,23 @@ from sojourn.sessions.spec import SessionSpec
 def refuse_move(
     histories: Histories, paths: Paths, spec: SessionSpec, catalog: Catalog
 ) -> NoReturn:
-    """Name the first forbidden move, and the user's last row up to it."""
-    window, states = spec.window, spec.outcome.states
+    """Raise an error that names the first forbidden move, and the user's last row up to it."""
+    clock, states = spec.window.clock, spec.outcome.states
     forbidden = ~np.asarray(spec.outcome.permitted)[paths.state[:-1], paths.state[1:]]
-    firsts = paths.offsets[(paths.offsets > 0) & (paths.offsets < len(paths.state))]
-    forbidden[firsts - 1] = False
+    # From the end of one user's path to the start of the next user's is no move.
+    first_spells = paths.offsets[(paths.offsets > 0) & (paths.offsets < len(paths.state))]
+    forbidden[first_spells - 1] = False
     spell = np.argmax(forbidden) + 1
     user = np.searchsorted(paths.offsets, spell, side="right") - 1
-    at, clock = paths.position[spell], window.clock
-    limit = clock.after(at) if clock.continuous else clock.start(int(at) + 1)
-    own = slice(histories.offsets[user], histories.offsets[user + 1])
     name = histories.user_id[user].as_py()
-    event = own.start + max(np.searchsorted(histories.time[own], limit) - 1, 0)
-    place = _place(histories, event, name, spec, catalog) if own.stop > own.start else "[states]"
+
+    place = "[states]"
+    first, stop = histories.offsets[user : user + 2]
+    if stop > first:
+        position = paths.position[spell]
+        limit = clock.after(position) if clock.continuous else clock.start(int(position) + 1)
+        event = first + max(np.searchsorted(histories.time[first:stop], limit) - 1, 0)
+        place = _file_and_row(histories, event, name, spec, catalog)
     raise DataError(
         f"{place}: user {name!r} moves from {states[paths.state[spell - 1]]!r} to "
         f"{states[paths.state[spell]]!r}, which [states].allowed does not list. "
@@ -38,19 +42,26 @@ def refuse_move(
     )
 
 
-def _place(histories: Histories, event: int, name: str, spec: SessionSpec, catalog: Catalog) -> str:
+def _file_and_row(
+    histories: Histories, event: int, user_id: str, spec: SessionSpec, catalog: Catalog
+) -> str:
+    """Where an event came from. The history keeps no row numbers, so its file is read again."""
     source, instant = catalog.sources[histories.source[event]], histories.time[event]
-    table = spec.job.tables["input"][0]
-    for events, row in reread(table, catalog, source, lambda it: it.first <= instant <= it.last):
-        then = np.flatnonzero(events.time == instant)
-        names = events.user.take(then).cast(pa.string()).to_pylist()
-        if name in names:
-            return f"{source.path}, row {row[then[names.index(name)]]}"
+    chunks = reread(
+        spec.source, catalog, source, lambda piece: piece.first <= instant <= piece.last
+    )
+    for events, row_numbers in chunks:
+        at_instant = np.flatnonzero(events.time == instant)
+        user_ids = events.user.take(at_instant).cast(pa.string()).to_pylist()
+        if user_id in user_ids:
+            return f"{source.path}, row {row_numbers[at_instant[user_ids.index(user_id)]]}"
     return source.path
 
 
 def refuse_empty(table: str, readings: Sequence[Reading]) -> NoReturn:
-    for rejects in rejected_rows(readings):
+    """Raise an error that says why the table with this name gave no event."""
+    rejects = next(iter(rejected_rows(readings)), None)
+    if rejects is not None:
         first = rejects.slice(0, 1).to_pylist()[0]
         cure = f"Check the columns named in [{table}]"
         if "time" in first["reason"]:
@@ -59,6 +70,6 @@ def refuse_empty(table: str, readings: Sequence[Reading]) -> NoReturn:
             f"Every row was rejected. The first is {first['file']}, row {first['row']}: "
             f"{first['reason']} ({first['value']!r}). {cure}."
         )
-    if any(it.piece.filtered for it in readings):
+    if any(reading.piece.filtered for reading in readings):
         raise DataError(f"No row passes [{table}].where. Check its values.")
     raise DataError(f"There are no rows in [{table}].path. Check it.")

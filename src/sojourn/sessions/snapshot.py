@@ -37,7 +37,7 @@ class Snapshot:
 
     def histories(self, bucket: int) -> dict[str, Histories]:
         clock = self.spec.window.clock
-        catalogs = ((name, self.catalogs[name]) for name in self.spec.job.tables)
+        catalogs = ((name, self.catalogs[name]) for name in self.spec.tables)
         return {
             name: merge_layers(load_layers(self.folder, it.layers, it, bucket, clock))
             for name, it in catalogs

@@ -1,4 +1,11 @@
-"""All that a bucket must know of the job and of the rest of the log."""
+"""What sessionizing needs to know of the job and of the whole log, resolved once.
+
+To *sessionize* is to turn each user's events into a path of states. It is done one bucket of users
+at a time, and a `SessionSpec` is all that the buckets share.
+
+A *variable* is one thing that has a state, such as a plan or a device. Most jobs have one. With
+several, a *join* combines them into one state, and a *network* models each given its parents.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,9 +14,10 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from sojourn.core.arrays import Floats
+from sojourn.core.arrays import Floats, Ints
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
+from sojourn.core.sections import Input, MainStates
 from sojourn.core.time import Clock
 from sojourn.core.window import Window
 from sojourn.history.catalog import Catalog
@@ -23,73 +31,148 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class SessionSpec:
-    job: Job
-    window: Window
-    rules: Rules
-    grid: CohortGrid
-    axis: Axis
-    others: tuple["SessionSpec", ...]
-    """Of the other variables."""
-    outcome: Rules | Join
-    """The states that are counted and forecast."""
+    """How to sessionize one variable. That of the job's first variable holds the others'."""
+
+    source: Input
+    """The section of the job that describes the table with this variable's rows."""
+    state_options: MainStates
+    """The job's `[states]`, or the same keys of a `[variables.NAME]`."""
     labels: tuple[str, ...]
+    """The state or event names in that table, which `Histories.value` indexes."""
+    rules: Rules
+    """What each label does to this variable's state."""
+    window: Window
+    axis: Axis
+    """The window and the timeout, in the form that kernels take."""
+    unobserved: Ints
+    """The periods that an outage of the log covers."""
+    tables: tuple[str, ...]
+    """The names of the job's tables, in order. The first is "input", the log."""
+    others: tuple["SessionSpec", ...]
+    """The specs of the job's other variables."""
+    is_network: bool
+    outcome: Rules | Join
+    """The states that are counted and forecast: this variable's, or those of the join."""
+    grid: CohortGrid
+    seed: int
+    """For the order of a network's simultaneous jumps."""
 
     @classmethod
     def of(cls, job: Job, catalogs: Mapping[str, Catalog], window: Window) -> Self:
-        labels = catalogs[job.input.section].labels
-        # In a join, the order and the allowed moves are those of the joined states.
-        own = job.states.model_copy(
-            update={"order": None, "allowed": None} if job.states.join else {}
-        )
-        rules = Rules.of(job.model_copy(update={"states": own}), labels, window.as_of)
-        if len(window.unobserved(job)) >= max(len(window.periods) - 1, 1):
+        """Resolve a job against the `catalogs` of its tables, which list the labels in each."""
+        tables = job.tables
+        source, _ = tables["input"]
+        assert isinstance(source, Input)
+        labels = catalogs[source.section].labels
+        rules = _rules(job, labels, window)
+
+        unobserved = window.unobserved(job)
+        if len(unobserved) >= max(len(window.periods) - 1, 1):
             raise ConfigError("[input].outages cover every period of the log. Check their dates.")
-        clock, timeout = window.clock, job.timeout
-        if timeout and not clock.continuous:
-            lapses = clock.starts(window.periods + 1, earlier_by=timeout)
-        else:
-            lapses = window.starts
-        axis = Axis(
-            window.first,
-            window.as_of,
-            float(window.periods[0]) if len(window.periods) else 0.0,
-            window.starts,
-            lapses,
-            float(round((timeout or 0) * clock.unit) if clock.timezone else timeout or 0),
-            job.input.follow_up == "last_event",
+        axis = _axis(window, job.timeout, to_last_event=source.follow_up == "last_event")
+
+        others = []
+        for part in job.parts.values():
+            other = cls.of(part, catalogs, window)
+            # Another table may begin before the log, and its earlier rows still give a state.
+            others.append(replace(other, axis=other.axis._replace(first=-np.inf)))
+
+        outcome: Rules | Join = rules
+        if job.states.join:
+            variables = {job.states.name: rules} | {other.name: other.rules for other in others}
+            outcome = Join.of(job.states, variables, window.clock.continuous)
+
+        return cls(
+            source=source,
+            state_options=job.states,
+            labels=tuple(labels),
+            rules=rules,
+            window=window,
+            axis=axis,
+            unobserved=unobserved,
+            tables=tuple(tables),
+            others=tuple(others),
+            is_network=job.is_network,
+            outcome=outcome,
+            grid=CohortGrid.of(window, len(outcome.states)),
+            seed=job.model.seed,
         )
-        # Another table may begin before the log, and its earlier rows still give a state.
-        others = [cls.of(part, catalogs, window) for part in job.parts.values()]
-        others = [replace(it, axis=it.axis._replace(first=-np.inf)) for it in others]
-        variables = {job.states.name: rules} | {it.job.states.name: it.rules for it in others}
-        outcome = Join.of(job, variables) if job.states.join else rules
-        grid = CohortGrid.of(window, len(outcome.states))
-        return cls(job, window, rules, grid, axis, tuple(others), outcome, tuple(labels))
+
+    @property
+    def name(self) -> str:
+        """The name of this variable."""
+        return self.state_options.name
+
+    @property
+    def is_join(self) -> bool:
+        return isinstance(self.outcome, Join)
+
+    @property
+    def always_observed(self) -> bool:
+        """Whether the rows show every change of state, and not only the state at each visit."""
+        return self.state_options.observed == "always"
+
+    @property
+    def variables(self) -> tuple["SessionSpec", ...]:
+        """The spec of every variable, this one first."""
+        return (self, *self.others)
 
     @property
     def declared(self) -> list["Declared"]:
-        """A network's variables."""
+        """What the job says of each variable of a network: its states, parents and moves."""
         from sojourn.models.ctbn.declared import Declared
 
-        specs = [self, *self.others]
-        place = {it.job.states.name: index for index, it in enumerate(specs)}
-        return [
-            Declared(
-                it.job.states.name,
-                it.rules.states,
-                None
-                if it.job.states.parents is None
-                else tuple(dict.fromkeys(map(place.__getitem__, it.job.states.parents))),
-                it.rules.permitted,
-            )
-            for it in specs
-        ]
+        index_of = {variable.name: index for index, variable in enumerate(self.variables)}
+        declared = []
+        for variable in self.variables:
+            names, rules = variable.state_options.parents, variable.rules
+            parents = None
+            if names is not None:
+                parents = tuple(dict.fromkeys(index_of[name] for name in names))
+            declared.append(Declared(variable.name, rules.states, parents, rules.permitted))
+        return declared
 
     @cached_property
     def midnights(self) -> Floats:
-        """Of every day in the window; none on a numeric axis."""
+        """The instants at which the window's days begin and end. A numeric axis has none."""
         if not self.window.clock.timezone:
             return np.empty(0)
         days = Clock("day", self.window.clock.timezone)
         first, last = days.period_of(self.window.first), days.period_of(self.window.as_of)
         return days.starts(np.arange(first, last + 2))
+
+
+def _rules(job: Job, labels: Mapping[str, float], window: Window) -> Rules:
+    options = job.states
+    if options.join:
+        # The order and the allowed moves are those of the joined states, not of this variable.
+        options = options.model_copy(update={"order": None, "allowed": None})
+    return Rules.of(
+        job.input,
+        options,
+        labels,
+        window,
+        has_timeout=bool(job.timeout),
+        has_signups=bool(job.users and job.users.signup),
+    )
+
+
+def _axis(window: Window, timeout: float | None, to_last_event: bool) -> Axis:
+    """`timeout` is in days, or in the numeric axis's unit."""
+    clock = window.clock
+    lapses = window.starts
+    if timeout and not clock.continuous:
+        lapses = clock.starts(window.periods + 1, earlier_by=timeout)
+    length = timeout or 0
+    if clock.timezone:
+        length = round(length * clock.unit)
+    first_period = float(window.periods[0]) if len(window.periods) else 0.0
+    return Axis(
+        window.first,
+        window.as_of,
+        first_period,
+        window.starts,
+        lapses,
+        float(length),
+        to_last_event,
+    )

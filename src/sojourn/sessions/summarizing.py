@@ -1,6 +1,9 @@
-"""What is left of summarize once every table is spilled."""
+"""The second half of summarize: sessionize each bucket of users, and sum up the results.
 
-from collections.abc import Iterator, Mapping, Sequence
+By now every table has been read, and its events are in spill files, grouped by bucket.
+"""
+
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import Self
@@ -9,38 +12,38 @@ import numpy as np
 
 from sojourn.core import progress
 from sojourn.core.arrays import Floats, Ints
-from sojourn.core.config import Job
 from sojourn.core.errors import DataError
-from sojourn.core.time import When
-from sojourn.core.window import Window
-from sojourn.history.catalog import Catalog, survey_log
-from sojourn.history.readings import check_labels
 from sojourn.history.rejects import strays, write_rejects
-from sojourn.history.spill import Spill
 from sojourn.history.update import Update
 from sojourn.sessions.derive import Derived
 from sojourn.sessions.joining import count_overlap
-from sojourn.sessions.refusals import refuse_empty, refuse_move
+from sojourn.sessions.refusals import refuse_move
 from sojourn.sessions.spec import SessionSpec
+from sojourn.sessions.tracing import RowTally
 from sojourn.storage import files
 from sojourn.storage.summary import RowCounts, Summary, Users, write_summary, write_users
 from sojourn.storage.tables import write_table
 
-_ENOUGH_USERS = 10
+# A table with fewer users may well share none with the log, without any mistake.
+_MIN_USERS_TO_MATCH = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Sums:
-    """Sums over buckets."""
+class BucketSums:
+    """What one bucket, or several added together, gives to the `Summary`."""
 
     rows: Ints
-    """For each table, as `trace_paths` counts them."""
+    """(tables, 3): each table's `RowTally`."""
     counts: Ints
+    """(states, states): moves, over all users."""
     exposure: Floats
+    """(states,): time at risk of leaving, over all users."""
     users_by_state: Ints
+    """(states,): the users in each state at the end of their follow-up."""
     partitions: dict[int, int]
+    """How many partitions of users were written for each bucket."""
     overlap: Ints
-    """As `count_overlap` gives it."""
+    """The users whom each other table shares with the log, as `count_overlap` gives them."""
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -54,42 +57,26 @@ class Sums:
 
 
 @dataclass(frozen=True, eq=False)
-class Reduction:
+class Sessionizer:
+    """A picklable task: `work` does one bucket, and `finish` takes the sum of all their results."""
+
     folder: str
+    """The run's work folder, under which everything is written."""
     buckets: int
     spec: SessionSpec
-    tables: Mapping[str, Update]
+    updates: Mapping[str, Update]
+    """For each table, the spills to add to its history."""
 
-    @classmethod
-    def plan(
-        cls,
-        shards: Sequence[Sequence[Spill]],
-        job: Job,
-        folder: str,
-        before: Mapping[str, Catalog],
-        as_of: When | None,
-    ) -> Self:
-        spills = [spill for shard in shards for spill in shard]
-        tables, buckets = {}, before["input"].buckets
-        for name, (table, _) in job.tables.items():
-            tables[name] = Update.of(
-                folder, before[name], [it for it in spills if it.table == name]
-            )
-            if not tables[name].catalog.labels:
-                refuse_empty(name, tables[name].readings)
-            check_labels(len(tables[name].catalog.labels), table)
-        catalogs = {name: table.catalog for name, table in tables.items()}
-        spec = SessionSpec.of(job, catalogs, Window.of(job, survey_log(catalogs, job), as_of))
-        progress.begin("Sessionizing", buckets)
-        return cls(folder, buckets, spec, tables)
+    def work(self, bucket: int) -> BucketSums:
+        """Bring a bucket's history up to date, and write its users' statistics."""
+        spec, clock = self.spec, self.spec.window.clock
+        histories = {name: update.apply(bucket, clock) for name, update in self.updates.items()}
+        derived = Derived.of(histories, spec)
 
-    def work(self, bucket: int) -> Sums:
-        window, rules = self.spec.window, self.spec.outcome
-        histories = {name: it.apply(bucket, window.clock) for name, it in self.tables.items()}
-        derived = Derived.of(histories, self.spec)
-        states = len(rules.states)
-        counts, by_state = np.zeros((states, states), np.int64), np.zeros(states, np.int64)
+        states = len(spec.outcome.states)
+        counts = np.zeros((states, states), np.int64)
         exposure = np.zeros(states)
+        by_state = np.zeros(states, np.int64)
 
         def tallied() -> Iterator[Users]:
             for users in derived.partitions():
@@ -98,63 +85,72 @@ class Reduction:
                 by_state[:] += np.bincount(users.statistics.state, minlength=states)
                 yield users
 
-        most = len(window.periods) or int(np.diff(derived.paths.offsets).max(initial=0))
-        partitions = write_users(self.folder, bucket, tallied(), states, most)
-        watched = self.spec.job.states.observed == "always"
-        if watched and rules.permitted is not None and counts[~rules.permitted].any():
-            refuse_move(derived.histories, derived.paths, self.spec, self.tables["input"].catalog)
-        if self.spec.job.is_network:
+        # No user makes more moves than there are periods, or spells in the longest path.
+        max_count = len(spec.window.periods) or int(np.diff(derived.paths.offsets).max(initial=0))
+        partitions = write_users(self.folder, bucket, tallied(), states, max_count)
+
+        permitted = spec.outcome.permitted
+        if spec.always_observed and permitted is not None and counts[~permitted].any():
+            refuse_move(derived.histories, derived.paths, spec, self.updates["input"].catalog)
+        if spec.is_network:
             from sojourn.sessions.network_tables import conditional_statistics
 
             tables = conditional_statistics(derived)
             write_table(files.join(self.folder, "tables"), "conditional_statistics", tables, bucket)
         progress.advance(1)
         overlap = count_overlap(histories)
-        return Sums(derived.rows, counts, exposure, by_state, {bucket: partitions}, overlap)
+        return BucketSums(derived.rows, counts, exposure, by_state, {bucket: partitions}, overlap)
 
     def release(self, bucket: int) -> None:
-        for table in self.tables.values():
-            table.release(bucket)
+        """Free what is no longer needed once this bucket and all before it are done."""
+        for update in self.updates.values():
+            update.release(bucket)
 
-    def finish(self, sums: Sums) -> Summary:
-        for name, (users, logged) in zip([*self.tables][1:], sums.overlap, strict=True):
-            if users >= _ENOUGH_USERS and not logged:
+    def finish(self, sums: BucketSums) -> Summary:
+        """Write the catalogs, the rejected rows and the summary."""
+        for name, (users, also_in_log) in zip(self.spec.tables[1:], sums.overlap, strict=True):
+            if users >= _MIN_USERS_TO_MATCH and not also_in_log:
                 raise DataError(
                     f"None of the {users:,} users of [{name}] is in [input]. Check that `user` "
                     "names the same kind of id in both."
                 )
-        rules = self.spec.outcome
+        rows = {
+            name: self._finish_table(name, index, RowTally(*sums.rows[index].tolist()))
+            for index, name in enumerate(self.spec.tables)
+        }
+        outcome = self.spec.outcome
+        allowed = sums.counts > 0 if outcome.permitted is None else outcome.permitted
         summary = Summary(
             folder=self.folder,
             window=self.spec.window,
-            states=rules.states,
+            states=outcome.states,
             counts=sums.counts.tolist(),
             exposure=sums.exposure.tolist(),
-            allowed=(sums.counts > 0 if rules.permitted is None else rules.permitted).tolist(),
+            allowed=allowed.tolist(),
             users_by_state=sums.users_by_state.tolist(),
             partitions=[sums.partitions[bucket] for bucket in range(self.buckets)],
-            rows={name: self._account(name, part, sums) for part, name in enumerate(self.tables)},
+            rows=rows,
         )
         write_summary(summary)
         return summary
 
-    def _account(self, table: str, part: int, sums: Sums) -> RowCounts:
-        update, rejects = self.tables[table], self.tables[table].finish()
-        if table == "input":
-            source = self.spec.job.tables[table][0]
-            rejects = chain(rejects, strays(source, update.catalog, self.spec.window))
-        rejected = write_rejects(files.join(self.folder, "tables"), rejects, part)
+    def _finish_table(self, name: str, index: int, tally: RowTally) -> RowCounts:
+        """Write a table's catalog and rejected rows, and say where each of its rows went."""
+        update = self.updates[name]
+        rejects = update.finish()
+        if name == "input":
+            rejects = chain(rejects, strays(self.spec.source, update.catalog, self.spec.window))
+        rejected = write_rejects(files.join(self.folder, "tables"), rejects, index)
         pieces = [piece for source in update.catalog.sources for piece in source.pieces]
         blank = sum(piece.blank for piece in pieces)
         read = sum(piece.length for piece in pieces) - blank
-        inside, ignored, ties = sums.rows[part].tolist()
         filtered = sum(piece.filtered for piece in pieces)
         return RowCounts(
             read=read,
-            used=inside - ignored,
-            ignored=ignored + filtered,
-            after_as_of=read - filtered - inside - sum(rejected.values()),
+            used=tally.inside - tally.ignored,
+            ignored=tally.ignored + filtered,
+            after_as_of=read - filtered - tally.inside - sum(rejected.values()),
             rejected=rejected,
             blank=blank,
-            ties=ties,
+            ties=tally.ties,
         )

@@ -1,4 +1,11 @@
-"""From one table's events, spells or moves to paths."""
+"""From one table's rows to each user's *path*: the states they pass through, and when each begins.
+
+A row is one of three things. An *event* happens at an instant. A *spell* has a start and an end,
+after which the user is inactive. A *move* has a start, an end and the state that follows it.
+Spells and moves are rewritten as events, so that one kernel traces all three.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,68 +21,108 @@ from sojourn.kernels.events.spells import resolve_spells, settle_ends
 from sojourn.sessions.rules import IGNORED
 from sojourn.sessions.spec import SessionSpec
 
+# In microseconds: an end this close to the end of a period, such as 23:59:59, stands for it.
+_LAST_SECONDS = 2e6
 
-def trace(histories: Histories, spec: SessionSpec, signup: Floats) -> tuple[Paths, Ints]:
-    """The paths, and the rows as `trace_paths` counts them."""
-    window, rules, source = spec.window, spec.rules, spec.job.input
-    events, action = (histories.offsets, histories.time, histories.value), rules.action
+
+class RowTally(NamedTuple):
+    """What became of one table's rows."""
+
+    inside: int
+    """The rows in the window."""
+    ignored: int
+    """Those of them that had no effect on any path."""
+    ties: int = 0
+    """Those that gave a user a second state at one instant."""
+
+
+def trace(histories: Histories, spec: SessionSpec, signup: Floats) -> tuple[Paths, RowTally]:
+    """Trace each user's path. `signup` is the position of their signup, infinite if unknown."""
+    window, rules, source = spec.window, spec.rules, spec.source
+    # The events made of moves and spells have one more label than the table, for a row's end.
     if source.to:
-        events, action = _moves(histories, spec), np.append(action, np.int32(IGNORED))
+        events = _moves_as_events(histories, spec)
+        action = np.append(rules.action, np.int32(IGNORED))
     elif source.end:
-        bridge = DAY if window.clock.timezone and not window.clock.continuous else 0.0
-        offsets, start, value = events
-        ends = spell_ends(histories, spec)
-        events = resolve_spells(
-            offsets, start, ends, value, action, len(action), bridge, window.as_of
-        )
-        action = np.append(action, np.int32(rules.inactive))
+        events = _spells_as_events(histories, spec)
+        action = np.append(rules.action, np.int32(rules.inactive))
+    else:
+        events = histories.offsets, histories.time, histories.value
+        action = rules.action
     # A state column says nothing of the time before a user's first row.
-    waits = source.spells or not source.state
-    machine = Machine(action, rules.active, rules.inactive, rules.times_out, waits)
-    paths, rows = trace_paths(*events, signup, spec.axis, machine)
+    inactive_from_signup = source.spells or not source.state
+    machine = Machine(action, rules.active, rules.inactive, rules.times_out, inactive_from_signup)
+    paths, counted = trace_paths(*events, signup, spec.axis, machine)
+    tally = RowTally(*counted.tolist())
     if source.end:
+        # The kernel counted the events that were made of the rows, and not the rows.
         inside = (histories.time >= spec.axis.first) & (histories.time < window.as_of)
-        rows = np.array([inside.sum(), 0, rows[2] * bool(source.to)])
-    return paths, rows
-
-
-def _moves(histories: Histories, spec: SessionSpec) -> tuple[Ints, Floats, Ints]:
-    """An event at each end of a row. That of a row with no move only extends follow-up."""
-    labels, start, end = spec.labels, histories.time, histories.features[END].to_numpy()
-    target = pc.index_in(histories.features[TO].cast(pa.string()), pa.array(labels))
-    target = target.fill_null(len(labels)).to_numpy()
-    user = histories.user
-    moved = np.flatnonzero((target < len(labels)) & (end < spec.window.as_of))
-    moved = moved[np.lexsort((histories.value[moved], end[moved], start[moved], user[moved]))]
-    alike = np.all([np.diff(it[moved]) == 0 for it in (user, start, end, histories.value)], axis=0)
-    for row in moved[1:][alike & (np.diff(spec.rules.action[target[moved]]) != 0)][:1]:
-        raise DataError(
-            f"User {histories.user_id[user[row]].as_py()!r} moves from "
-            f"{labels[histories.value[row]]!r} to several states at "
-            f"{spec.window.clock.text(end[row])}. If there is a row for each possible move, set "
-            "[input].status to the column that is 1 for the move that happened."
-        )
-    # A row that is still open at as_of shows that the user was followed until then.
-    cut = (start < spec.window.as_of) & (end >= spec.window.as_of)
-    end = np.where(cut, np.nextafter(spec.window.as_of, -np.inf), end)
-    time, value = (
-        np.append(start, end),
-        np.append(histories.value, np.where(cut, len(labels), target)),
-    )
-    order = np.lexsort((time, np.tile(user, 2)))
-    return 2 * histories.offsets, time[order], value[order].astype(np.uint16)
+        tally = RowTally(int(inside.sum()), ignored=0, ties=tally.ties if source.to else 0)
+    return paths, tally
 
 
 def spell_ends(histories: Histories, spec: SessionSpec) -> Floats:
-    """Of each spell, as known before `as_of`: infinite if it is still open."""
-    window, end = spec.window, histories.features[END].to_numpy().copy()
-    clock = window.clock
+    """The end of each spell, as it was known before `as_of`: infinite if it was still open."""
+    window, clock = spec.window, spec.window.clock
+    end = histories.features[END].to_numpy().copy()
     if clock.timezone and not clock.continuous:
         # An end on a period's last day, or in its last seconds, means "to the end of the period".
-        following = window.starts[1:].searchsorted(end).clip(max=len(window.starts) - 2) + 1
-        boundary = window.starts[following]
-        last_day = spec.midnights[spec.midnights.searchsorted(boundary) - 1]
-        whole = (end == last_day) & (clock.period != "day") | (boundary - end <= 2e6)
-        end = np.where(whole, np.maximum(boundary, end), end)
+        next_period = window.starts[1:].searchsorted(end).clip(max=len(window.starts) - 2) + 1
+        boundary = window.starts[next_period]
+        to_boundary = boundary - end <= _LAST_SECONDS
+        if clock.period != "day":
+            last_day = spec.midnights[spec.midnights.searchsorted(boundary) - 1]
+            to_boundary |= end == last_day
+        end = np.where(to_boundary, np.maximum(boundary, end), end)
     end[end >= window.as_of] = np.inf
     return settle_ends(histories.offsets, histories.time, end, histories.value)
+
+
+def _spells_as_events(histories: Histories, spec: SessionSpec) -> tuple[Ints, Floats, Ints]:
+    """The offsets, times and labels of an event wherever the spell in force changes."""
+    window, action = spec.window, spec.rules.action
+    # With calendar periods, a spell that begins the day after another ends leaves no gap.
+    bridge = DAY if window.clock.timezone and not window.clock.continuous else 0.0
+    start, end, lapsed = histories.time, spell_ends(histories, spec), len(action)
+    return resolve_spells(
+        histories.offsets, start, end, histories.value, action, lapsed, bridge, window.as_of
+    )
+
+
+def _moves_as_events(histories: Histories, spec: SessionSpec) -> tuple[Ints, Floats, Ints]:
+    """The offsets, times and labels of an event at each end of each row.
+
+    The event at the end of a row with no move only extends follow-up.
+    """
+    as_of, no_move = spec.window.as_of, len(spec.labels)
+    user, start, end = histories.user, histories.time, histories.features[END].to_numpy()
+    target = pc.index_in(histories.features[TO].cast(pa.string()), pa.array(spec.labels))
+    target = target.fill_null(no_move).to_numpy()
+    _check_one_target(histories, spec, user, end, target)
+
+    # A row that is still open at as_of shows that the user was followed until then.
+    still_open = (start < as_of) & (end >= as_of)
+    end = np.where(still_open, np.nextafter(as_of, -np.inf), end)
+    time = np.append(start, end)
+    label = np.append(histories.value, np.where(still_open, no_move, target))
+    order = np.lexsort((time, np.tile(user, 2)))
+    return 2 * histories.offsets, time[order], label[order].astype(np.uint16)
+
+
+def _check_one_target(
+    histories: Histories, spec: SessionSpec, user: Ints, end: Floats, target: Ints
+) -> None:
+    """Refuse rows that describe the same stay in a state, and give it different targets."""
+    start, label = histories.time, histories.value
+    moved = np.flatnonzero((target < len(spec.labels)) & (end < spec.window.as_of))
+    moved = moved[np.lexsort((label[moved], end[moved], start[moved], user[moved]))]
+    same_stay = np.all([np.diff(key[moved]) == 0 for key in (user, start, end, label)], axis=0)
+    conflicts = moved[1:][same_stay & (np.diff(spec.rules.action[target[moved]]) != 0)]
+    if len(conflicts):
+        row = conflicts[0]
+        raise DataError(
+            f"User {histories.user_id[user[row]].as_py()!r} moves from "
+            f"{spec.labels[label[row]]!r} to several states at "
+            f"{spec.window.clock.text(end[row])}. If there is a row for each possible move, set "
+            "[input].status to the column that is 1 for the move that happened."
+        )

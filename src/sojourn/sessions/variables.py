@@ -1,4 +1,8 @@
-"""Several variables' paths and visits, merged into each user's observations."""
+"""The rows of several variables, merged into each user's observations for a network.
+
+A variable is either *always observed*, so that its rows give a whole path, or observed at *visits*,
+each of which shows its state at one instant. `core.observations` defines the kinds of observation.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,122 +12,167 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sojourn.core.arrays import Array, Floats, Ints, Keys, ranges
+from sojourn.core.arrays import Array, Bools, Floats, Ints, Keys, ranges
 from sojourn.core.graph import mark_states
 from sojourn.core.observations import ARRIVE, HOLD, JUMP, POINT, Observations
 from sojourn.history.histories import Histories
 from sojourn.kernels.ctbn.network import mix_all
-from sojourn.sessions.rules import IGNORED
+from sojourn.sessions.rules import IGNORED, NO_STATE
 from sojourn.sessions.spec import SessionSpec
-from sojourn.sessions.tracing import trace
+from sojourn.sessions.tracing import RowTally, trace
 
-# Of a user's follow-up: how far apart jumps that the log puts at one instant are set.
-_NUDGE = 1e-9
+# Jumps that the log puts at one instant are set this far apart, as a share of a user's follow-up.
+_TIE_SPACING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Seen:
-    """One variable's rows for each user of a bucket: its changes, or its visits."""
+class VariableRows:
+    """One variable's changes of state, or its visits, for each user of its table in a bucket.
+
+    User u has the rows from `offsets[u]` up to `offsets[u + 1]`, in time order.
+    """
 
     spec: SessionSpec
     user_id: pa.Array
     offsets: Ints
     time: Floats
+    """A position: an instant or, in a join with periods, a period's number."""
     state: Ints
 
     @classmethod
     def of(cls, tables: Mapping[str, Histories], spec: SessionSpec) -> Self:
-        histories, window = tables[spec.job.input.section], spec.window
-        if spec.job.states.observed == "always":
-            paths, _ = trace(histories, spec, np.full(len(histories.key), np.inf))
+        """Read the variable that `spec` describes from its table among a bucket's `tables`."""
+        histories = tables[spec.source.section]
+        if spec.always_observed:
+            paths, _ = trace(histories, spec, signup=np.full(len(histories.key), np.inf))
             return cls(spec, histories.user_id, paths.offsets, paths.position, paths.state)
-        state = spec.rules.action[histories.value]
-        user = histories.user
-        rows = np.flatnonzero(
-            (state >= 0) & (histories.time >= spec.axis.first) & (histories.time < window.as_of)
-        )
-        rows = rows[np.lexsort((state[rows], histories.time[rows], user[rows]))]
-        rows = rows[is_last(user[rows], histories.time[rows])]
+        user, time, state = histories.user, histories.time, spec.rules.action[histories.value]
+        rows = np.flatnonzero((state >= 0) & (time >= spec.axis.first) & (time < spec.window.as_of))
+        # Of several visits at one instant, that with the last state in order counts.
+        rows = rows[np.lexsort((state[rows], time[rows], user[rows]))]
+        rows = rows[is_last_at_time(user[rows], time[rows])]
         offsets = user[rows].searchsorted(np.arange(len(histories.key) + 1))
-        return cls(spec, histories.user_id, offsets, histories.time[rows], state[rows])
+        return cls(spec, histories.user_id, offsets, time[rows], state[rows])
 
-    def rows(
+    def observations(
         self, user_id: pa.Array, start: Floats, end: Floats
     ) -> tuple[Ints, Floats, Ints, Ints]:
-        """The user, time from their start, state and kind of each row, for these users."""
-        options, rules = self.spec.job.states, self.spec.rules
+        """What is observed of these users, each from their `start` to their `end`.
+
+        Returns, for each observation, the index in `user_id` of its user, the time since their
+        start, the state and the kind.
+        """
+        user, time, state = self._during_follow_up(user_id, start, end)
+        is_first = np.diff(user, prepend=-1) != 0
+        changed = is_first | (np.diff(state, prepend=-1) != 0)
+        if self.spec.always_observed:
+            kind = np.where(is_first, HOLD, JUMP)
+            return user[changed], time[changed], state[changed], kind[changed]
+
+        # The time of entry to a timed state is known, but what follows is not watched. So such a
+        # row becomes two observations: an ARRIVE, and then a POINT.
+        timed = mark_states(self.spec.state_options.timed, self.spec.rules.states, "timed")[state]
+        arrives = timed & changed & ~is_first
+        rows = np.repeat(np.arange(len(user)), np.where(arrives, 2, 1))
+        is_first_copy = np.diff(rows, prepend=-1) != 0
+        kind = np.where(arrives[rows] & is_first_copy, ARRIVE, POINT)
+        return user[rows], time[rows], state[rows], kind
+
+    def _during_follow_up(
+        self, user_id: pa.Array, start: Floats, end: Floats
+    ) -> tuple[Ints, Floats, Ints]:
+        """The user, time since their start, and state of each row, with one row to an instant."""
+        # A user who is not in this table gets the index -1, and so the appended length of zero.
         match = pc.index_in(user_id, value_set=self.user_id).fill_null(-1).to_numpy()
         lengths = np.append(np.diff(self.offsets), 0)[match]
-        rows, user = ranges(self.offsets[match], lengths), np.repeat(np.arange(len(match)), lengths)
+        everyone = np.arange(len(match))
+        rows, user = ranges(self.offsets[match], lengths), np.repeat(everyone, lengths)
         time, state = self.time[rows] - start[user], self.state[rows]
-        if (initial := rules.initial) >= 0:
-            everyone = np.arange(len(match))
-            at = user.searchsorted(everyone)
-            user, time, state = (
-                np.insert(*it) for it in ((user, at, everyone), (time, at, 0), (state, at, initial))
-            )
-        if options.observed == "always":
+        if self.spec.rules.initial != NO_STATE:
+            first_rows = user.searchsorted(everyone)
+            user = np.insert(user, first_rows, everyone)
+            time = np.insert(time, first_rows, 0)
+            state = np.insert(state, first_rows, self.spec.rules.initial)
+        if self.spec.always_observed:
+            # The last change before a user's start gives the state at it.
             time = np.maximum(time, 0)
         kept = (time >= 0) & (time <= (end - start)[user])
         user, time, state = user[kept], time[kept], state[kept]
-        kept = is_last(user, time)
-        user, time, state = user[kept], time[kept], state[kept]
-
-        first = np.diff(user, prepend=-1) != 0
-        changed = first | (np.diff(state, prepend=-1) != 0)
-        if options.observed == "always":
-            return (
-                user[changed],
-                time[changed],
-                state[changed],
-                np.where(first, HOLD, JUMP)[changed],
-            )
-        timed = mark_states(options.timed, rules.states, "timed")[state]
-        # The time of entry is known, but what follows is not watched.
-        arrives = timed & changed & ~first
-        twice = np.repeat(np.arange(len(user)), 1 + arrives)
-        kind = np.where(arrives[twice] & (np.diff(twice, prepend=-1) != 0), ARRIVE, POINT)
-        return user[twice], time[twice], state[twice], kind
+        kept = is_last_at_time(user, time)
+        return user[kept], time[kept], state[kept]
 
 
-def observe(
-    variables: list[Seen], user_id: pa.Array, key: Keys, start: Floats, end: Floats, seed: int
+def merge_observations(
+    variables: list[VariableRows],
+    user_id: pa.Array,
+    key: Keys,
+    start: Floats,
+    end: Floats,
+    seed: int,
 ) -> Observations:
-    """Jumps at one instant are put in a random order, since a fixed one would invent edges."""
-    parts = [it.rows(user_id, start, end) for it in variables]
-    user, time, state, kind = (np.concatenate(column) for column in zip(*parts, strict=True))
-    variable = np.repeat(np.arange(len(parts)), [len(part[0]) for part in parts])
-    stamp = mix_all(mix_all(key[user] + np.uint64(seed)) ^ (time + 0.0).view(np.uint64))
-    luck = mix_all(stamp + variable.astype(np.uint64)) | np.uint64(1 << 63)
-    jumps = (kind == JUMP) | (kind == ARRIVE)
-    # What is seen at an instant follows the jumps of that instant.
-    order = np.lexsort((np.where(jumps, luck, variable.astype(np.uint64)), ~jumps, time, user))
-    user, time, jumps = user[order], time[order], jumps[order]
-    unit, span = variables[0].spec.window.clock.unit, end - start
+    """Every variable's observations of these users, each followed from `start` to `end`.
 
-    # Earlier jumps of a tie move back, so that none passes the end of follow-up.
-    last = np.flatnonzero(is_last(user, time))
-    tie, count = last.searchsorted(np.arange(len(user))), np.cumsum(jumps)
-    later = count[last[tie]] - count
-    previous = np.append(-1, last)[tie]
-    room = np.where((previous >= 0) & (user[previous] == user), time - time[previous], time)
-    time = time - later * np.minimum(_NUDGE * span[user], room / (len(parts) + 1))
-    which, state, kind = (it[order].astype(np.int32) for it in (variable, state, kind))
+    Jumps at one instant are put in a random order, since a fixed one would invent edges. That order
+    depends only on the seed, the user's key and the time.
+    """
+    parts = [rows.observations(user_id, start, end) for rows in variables]
+    users, times, states, kinds = zip(*parts, strict=True)
+    user, time, state, kind = map(np.concatenate, (users, times, states, kinds))
+    variable = np.repeat(np.arange(len(variables)), [len(part) for part in users])
+
+    # Adding zero turns -0.0 into 0.0, so that equal times have equal bits.
+    instant_hash = mix_all(mix_all(key[user] + np.uint64(seed)) ^ (time + 0.0).view(np.uint64))
+    random_rank = mix_all(instant_hash + variable.astype(np.uint64)) | np.uint64(1 << 63)
+    is_jump = (kind == JUMP) | (kind == ARRIVE)
+    rank = np.where(is_jump, random_rank, variable.astype(np.uint64))
+    # What is seen at an instant follows the jumps of that instant.
+    order = np.lexsort((rank, ~is_jump, time, user))
+
+    user, follow_up = user[order], end - start
+    time = _separate_ties(user, time[order], is_jump[order], follow_up, len(variables))
+    unit = variables[0].spec.window.clock.unit
     return Observations(
-        user.searchsorted(np.arange(len(key) + 1)), time / unit, which, state, kind, span / unit
+        offsets=user.searchsorted(np.arange(len(key) + 1)),
+        time=time / unit,
+        variable=variable[order].astype(np.int32),
+        state=state[order].astype(np.int32),
+        kind=kind[order].astype(np.int32),
+        end=follow_up / unit,
     )
 
 
-def count_rows(histories: Histories, table: str, specs: list[SessionSpec], users: pa.Array) -> Ints:
-    """As `trace_paths` does. A row is ignored if no variable uses it, or it is not of `users`."""
-    own = [it for it in specs if it.job.input.section == table]
-    inside = (histories.time >= own[0].axis.first) & (histories.time < own[0].axis.as_of)
-    used = np.any([it.rules.action != IGNORED for it in own], axis=0)[histories.value]
-    known = histories.among(users)
-    used &= np.repeat(known, np.diff(histories.offsets))
-    return np.array([inside.sum(), (inside & ~used).sum(), 0])
+def _separate_ties(
+    user: Ints, time: Floats, is_jump: Bools, follow_up: Floats, variables: int
+) -> Floats:
+    """New times, at which no two of a user's jumps coincide. A *tie* is the rows of one instant.
+
+    Earlier jumps of a tie move back, so that none passes the end of follow-up.
+    """
+    last_of_tie = np.flatnonzero(is_last_at_time(user, time))
+    tie = last_of_tie.searchsorted(np.arange(len(user)))
+    jumps_so_far = np.cumsum(is_jump)
+    later_jumps = jumps_so_far[last_of_tie[tie]] - jumps_so_far
+    row_before = np.append(-1, last_of_tie)[tie]
+    same_user = (row_before >= 0) & (user[row_before] == user)
+    gap_before = np.where(same_user, time - time[row_before], time)
+    spacing = np.minimum(_TIE_SPACING * follow_up[user], gap_before / (variables + 1))
+    return time - later_jumps * spacing
 
 
-def is_last(user: Ints, time: Array) -> Array:
-    """Of the rows that share a user and a time."""
+def tally_rows(histories: Histories, table: str, spec: SessionSpec, user_id: pa.Array) -> RowTally:
+    """Count the rows of the table with this name, which several variables may read.
+
+    A row is ignored if no variable uses it, or if its user is not among `user_id`.
+    """
+    readers = [variable for variable in spec.variables if variable.source.section == table]
+    axis = readers[0].axis
+    inside = (histories.time >= axis.first) & (histories.time < axis.as_of)
+    label_used = np.any([reader.rules.action != IGNORED for reader in readers], axis=0)
+    user_known = np.repeat(histories.among(user_id), np.diff(histories.offsets))
+    used = label_used[histories.value] & user_known
+    return RowTally(int(inside.sum()), ignored=int((inside & ~used).sum()))
+
+
+def is_last_at_time(user: Ints, time: Array) -> Bools:
+    """Whether each row is the last of those with its user and time, by which they are sorted."""
     return np.append((np.diff(user) != 0) | (np.diff(time) != 0), True)[: len(user)]

@@ -1,26 +1,33 @@
-"""Events in, histories and statistics out."""
+"""The Beam transforms that turn events into each user's history and statistics, and read those.
+
+`Summarize` has three steps. It deals the *splits* (stretches of input files) among the *shards*
+(the workers' shares). Each shard reads its splits and *spills* their events to files, grouped by
+*bucket* of users. Then each bucket is merged into the history and sessionized.
+"""
 
 import uuid
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
 
 import apache_beam as beam
 
+from sojourn.core import progress
 from sojourn.core.config import Job
 from sojourn.core.job_file import JobLike, load_job
 from sojourn.core.threads import map_threads
 from sojourn.core.time import Clock, When
-from sojourn.history.catalog import Catalog, bucket_count
+from sojourn.core.window import Window
+from sojourn.history.catalog import Catalog, bucket_count, survey_log
 from sojourn.history.changes import empty_catalog
-from sojourn.history.spill import (
-    Splits,
-    group_splits,
-    spill_splits,
-)
-from sojourn.sessions.summarizing import Reduction
+from sojourn.history.readings import check_labels
+from sojourn.history.spill import Spill, Splits, group_splits, spill_splits
+from sojourn.history.update import Update
+from sojourn.sessions.refusals import refuse_empty
+from sojourn.sessions.spec import SessionSpec
+from sojourn.sessions.summarizing import Sessionizer
 from sojourn.sources import plan_input
 from sojourn.sources.memory import store_events
 from sojourn.storage import files
@@ -31,10 +38,12 @@ from sojourn.transforms.engine import Pairs, Rounds, over_buckets
 class Summarize(beam.PTransform):
     """Sessionize events into each user's history and statistics, and yield one `Summary`.
 
-    Elements are tables of events (Arrow, pandas or Polars), or the `Splits` of
-    `plan_input`, which is how the rows of a users table come in.
+    Elements are tables of events (Arrow, pandas or Polars), or the `Splits` of `plan_input`, which
+    is how the rows of a users table come in.
+
     Everything is written under `folder`, which every worker must reach. `rows` is a rough count of
-    the events, and sizes the buckets. `shards` is how many workers share the job.
+    the events, and sizes the buckets. `shards` is how many workers share the job. `catalogs`
+    describes, by table, a stored history to add the events to; by default a new one is begun.
     """
 
     def __init__(
@@ -48,7 +57,10 @@ class Summarize(beam.PTransform):
         catalogs: Mapping[str, Catalog] | None = None,
     ) -> None:
         super().__init__()
-        self.job, self.folder, self.as_of, self.shards = load_job(job), str(folder), as_of, shards
+        self.job = load_job(job)
+        self.folder = str(folder)
+        self.as_of = as_of
+        self.shards = shards
         buckets = self.job.engine.buckets or bucket_count(rows)
         self.catalogs = catalogs or {
             name: empty_catalog(table, features).model_copy(update={"buckets": buckets})
@@ -56,53 +68,79 @@ class Summarize(beam.PTransform):
         }
 
     def expand(self, events: beam.PCollection) -> beam.PCollection:
-        job, folder, buckets, shards = (
-            self.job,
-            self.folder,
-            self.catalogs["input"].buckets,
-            self.shards,
-        )
-        plan = partial(
-            Reduction.plan, job=job, folder=folder, before=self.catalogs, as_of=self.as_of
-        )
-        steps = [partial(_deal_splits, job, folder, shards), partial(_spill, job, folder, buckets)]
-        reduce = over_buckets(plan, shards, job.engine.threads, Reduction.release)
-        return events | Rounds([*steps, *reduce], shards)
+        deal = partial(_deal_splits, self.job, self.folder, self.shards)
+        spill = partial(_spill, self.job, self.folder, self.catalogs["input"].buckets)
+        plan = partial(_plan_sessions, self.job, self.folder, self.catalogs, self.as_of)
+        sessionize = over_buckets(plan, self.shards, self.job.engine.threads, Sessionizer.release)
+        return events | Rounds([deal, spill, *sessionize], self.shards)
 
 
 class ReadStatistics(beam.PTransform):
-    """From a `Summary` to Arrow tables with one wide row per user."""
+    """Turn a `Summary` into Arrow tables with one wide row per user."""
 
     def expand(self, summaries: beam.PCollection) -> beam.PCollection:
         return (
             summaries
-            | "Buckets" >> beam.FlatMap(lambda it: [(b, it) for b in range(len(it.partitions))])
+            | "Buckets" >> beam.FlatMap(_key_by_bucket)
             | beam.GroupByKey()
             | beam.FlatMapTuple(_read_statistics)
         )
 
 
 def _deal_splits(job: Job, folder: str, shards: int, elements: list[Any]) -> Pairs:
+    """Share one element's splits among the shards. A table is first written to a file."""
     [element] = elements
     if isinstance(element, Splits):
         splits = element.items
     else:
         location = files.join(folder, "spill", f"table-{uuid.uuid4().hex}.arrow")
         source = store_events(element, job.input, location)
-        splits = plan_input(source, job.tables["input"][1]).splits
-    groups = list(group_splits(splits))
-    first = zlib.crc32(splits[0].file.encode(errors="replace")) if splits else 0
-    return [((first + at) % shards, Splits(group)) for at, group in enumerate(groups or [[]])]
+        _, features = job.tables["input"]
+        splits = plan_input(source, features).splits
+    groups = list(group_splits(splits)) or [[]]
+    # Elements start at different shards, so that many small ones do not all go to the first.
+    first_shard = zlib.crc32(splits[0].file.encode(errors="replace")) if splits else 0
+    return [((first_shard + index) % shards, Splits(group)) for index, group in enumerate(groups)]
 
 
 def _spill(job: Job, folder: str, buckets: int, groups: list[Splits]) -> Pairs:
+    """Read one shard's splits, and send the descriptions of its spills to a single place."""
     work = partial(spill_splits, clock=Clock.of(job), folder=folder, buckets=buckets)
-    spills = chain.from_iterable(
-        map_threads(work, [it.items for it in groups if it.items], job.engine.threads)
-    )
+    splits = [group.items for group in groups if group.items]
+    spills = chain.from_iterable(map_threads(work, splits, job.engine.threads))
     # In a list, since a night with no new file must still reach the next step.
     return [(0, list(spills))]
 
 
+def _plan_sessions(
+    job: Job,
+    folder: str,
+    stored: Mapping[str, Catalog],
+    as_of: When | None,
+    spills_by_shard: Sequence[Sequence[Spill]],
+) -> Sessionizer:
+    """Add the spills to the `stored` catalogs, and settle the window and the states from them."""
+    spills = list(chain.from_iterable(spills_by_shard))
+    updates = {}
+    for name, (table, _) in job.tables.items():
+        update = Update.of(folder, stored[name], [spill for spill in spills if spill.table == name])
+        if not update.catalog.labels:
+            refuse_empty(name, update.readings)
+        check_labels(len(update.catalog.labels), table)
+        updates[name] = update
+    catalogs = {name: update.catalog for name, update in updates.items()}
+    window = Window.of(job, survey_log(catalogs, job), as_of)
+    spec = SessionSpec.of(job, catalogs, window)
+    buckets = stored["input"].buckets
+    progress.begin("Sessionizing", buckets)
+    return Sessionizer(folder, buckets, spec, updates)
+
+
+def _key_by_bucket(summary: Any) -> Any:
+    return [(bucket, summary) for bucket in range(len(summary.partitions))]
+
+
 def _read_statistics(bucket: Any, summaries: Any) -> Any:
-    return (statistics_table(users, it) for it in summaries for users in it.read_users([bucket]))
+    for summary in summaries:
+        for users in summary.read_users([bucket]):
+            yield statistics_table(users, summary)
