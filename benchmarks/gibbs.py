@@ -27,7 +27,9 @@ def main():
     for name, sweeps in {"chain5": 400_000, "loop4": 100_000, "chain20": 1000}.items():
         query = load_query(json.loads((SHARED / "ctbn" / f"{name}.json").read_text()))
         for sampler, count in {"uniformization": sweeps, "inversion": sweeps // 4}.items():
-            (alone, ess), (both, _) = (measure(query, sampler, count, it) for it in (1, 2))
+            (alone, ess), (both, _) = (
+                measure(query, sampler, count, threads) for threads in (1, 2)
+            )
             figures = f"{CHAINS * count / alone:,.0f} | {ess / alone:,.0f} | {alone / both:.2f}x"
             print(f"| {name} | {sampler} | {figures} |", flush=True)
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024} MB")

@@ -20,7 +20,9 @@ def job_and_events():
     ids, ending = people["id"].to_numpy(), np.where(people["status"], "dies", "lives")
     events = {
         "id": np.concatenate([onsets["id"], ids, ids]),
-        "day": np.concatenate([np.maximum(onsets["days"], 0), 0 * ids, people["futime"]]),
+        "day": np.concatenate(
+            [np.maximum(onsets["days"], 0), np.zeros_like(ids), people["futime"]]
+        ),
         "event": [*onsets["event"].to_pylist(), *["lives"] * len(ids), *ending],
     }
     conditions = sorted(onsets["event"].unique().to_pylist())
@@ -35,9 +37,9 @@ def job_and_events():
         },
         "states": only_entered | {"name": "life", "enter": {"lives": "alive", "dies": "dead"}},
         "variables": {
-            it.replace("/", "_").replace(" ", "_"): only_entered
-            | {"enter": {it: "yes"}, "initial": "no"}
-            for it in conditions
+            condition.replace("/", "_").replace(" ", "_"): only_entered
+            | {"enter": {condition: "yes"}, "initial": "no"}
+            for condition in conditions
         },
         "model": {"period": "continuous", "family": "markov"},
         "forecast": {"horizon": 1826},
@@ -48,7 +50,10 @@ def job_and_events():
 def learn():
     run = sojourn.fit(sojourn.summarize(*job_and_events()))
     variables = run.model.network.variables
-    return {it.name: [variables[parent].name for parent in it.parents] for it in variables}
+    return {
+        variable.name: [variables[parent].name for parent in variable.parents]
+        for variable in variables
+    }
 
 
 if __name__ == "__main__":

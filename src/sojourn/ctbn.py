@@ -1,6 +1,7 @@
-"""Continuous-time Bayesian networks. A network or a query is a JSON file's path, or its dict.
+"""Continuous-time Bayesian networks: query, simulate, learn and draw them.
 
-Each verb imports what it needs when it is called, so that `import sojourn` stays instant.
+A network or a query is given as the path of a JSON file, or as that file's content in a dict. Each
+function imports what it needs when it is called, so that `import sojourn` stays instant.
 """
 
 from __future__ import annotations
@@ -33,9 +34,23 @@ def infer(
     tolerance: float = 0.005,
     paths: int = 0,
 ) -> dict[str, Any]:
-    """Marginals, expected statistics and `paths` posterior paths, given the query's evidence.
+    """Find marginals, expected statistics and posterior paths, given a query's evidence.
 
-    A sampler that does not converge still answers: see `answer["diagnostics"]["converged"]`.
+    - `query`: a network, with a length of time `T`, and optionally `evidence` and the `times` at
+      which marginals are wanted.
+    - `method`: "exact", or Gibbs sampling by "uniformization" or "inversion". "gibbs" tries both
+      samplers and keeps the faster. "auto" is "exact" if that is cheap, and otherwise "gibbs".
+    - `chains`: how many Gibbs chains to run.
+    - `sweeps`: how many sweeps each chain keeps after its warm-up. By default chains run until they
+      converge, up to a cap.
+    - `seed`: fixes every random draw.
+    - `tolerance`: the standard error that each sampled marginal must reach, unless `sweeps` is
+      given.
+    - `paths`: how many whole paths to draw from the posterior.
+
+    The answer has `marginals`, `statistics` and `diagnostics`, `log_evidence` if it is exact, and
+    `paths` if any were asked for. A sampler that does not converge still answers: see
+    `answer["diagnostics"]["converged"]`.
     """
     from sojourn.models.ctbn.exact_answer import answer_exactly, list_paths, suits_exact
     from sojourn.models.ctbn.query import MAX_PATH_ROWS, load_query
@@ -44,13 +59,13 @@ def infer(
         raise ConfigError(f"No method is {method!r}. Choose from {', '.join(get_args(Method))}.")
     if seed < 0 or not 0 <= paths <= MAX_PATH_ROWS:
         raise ConfigError(f"`seed` must be 0 or more, and `paths` from 0 to {MAX_PATH_ROWS:,}.")
-    asked = load_query(_read(query))
-    if method == "exact" or (method == "auto" and suits_exact(asked, paths)):
-        return answer_exactly(asked, paths, seed)
+    parsed = load_query(_read(query))
+    if method == "exact" or (method == "auto" and suits_exact(parsed, paths)):
+        return answer_exactly(parsed, paths, seed)
     from sojourn.models.ctbn.gibbs.chains import infer_by_gibbs
 
-    found = infer_by_gibbs(
-        asked,
+    sampled = infer_by_gibbs(
+        parsed,
         sampler="gibbs" if method == "auto" else method,
         chains=chains,
         sweeps=sweeps,
@@ -58,12 +73,23 @@ def infer(
         tolerance=tolerance,
         paths=paths,
     )
-    answer = asked.answer(found.marginals, found.statistics) | {"diagnostics": found.diagnostics}
-    return answer | ({"paths": list_paths(asked.network, found.paths)} if paths else {})
+    answer = parsed.answer(sampled.marginals, sampled.statistics)
+    answer["diagnostics"] = sampled.diagnostics
+    if paths:
+        answer["paths"] = list_paths(parsed.network, sampled.paths)
+    return answer
 
 
 def simulate(network: Source, users: int, horizon: float, seed: int = 0) -> pa.Table:
-    """Rows of (user, time, variable, state): each variable at time 0, and then every jump."""
+    """Draw whole paths from a network, as a table of `user`, `time`, `variable` and `state`.
+
+    - `network`: a network, or a query whose evidence is then ignored.
+    - `users`: how many paths to draw. Users are numbered from 0.
+    - `horizon`: how long each path is, in the rates' unit of time.
+    - `seed`: fixes every random draw.
+
+    Each user has a row for each variable at time 0, and then a row for each jump.
+    """
     import numpy as np
     import pyarrow as pa
 
@@ -78,21 +104,32 @@ def simulate(network: Source, users: int, horizon: float, seed: int = 0) -> pa.T
         )
     model = load_network(_read(network))
     paths = simulation.simulate(model, horizon, np.arange(users, dtype=np.uint64), seed)
-    names, state = np.unique([s for it in model.variables for s in it.states], return_inverse=True)
+    all_states = [state for variable in model.variables for state in variable.states]
+    names, name_codes = np.unique(all_states, return_inverse=True)
     # Narrow codes, since there is one for each row.
-    first, state = np.cumsum([0, *model.structure.size], dtype=np.int32), state.astype(np.int32)
+    first_state = np.cumsum([0, *model.structure.size], dtype=np.int32)
+    state_codes = name_codes.astype(np.int32)[first_state[paths.variable] + paths.state]
     return pa.table(
         {
             "user": np.repeat(np.arange(users), np.diff(paths.offsets)),
             "time": paths.time,
-            "variable": text_column(paths.variable, [it.name for it in model.variables]),
-            "state": text_column(state[first[paths.variable] + paths.state], names.tolist()),
+            "variable": text_column(
+                paths.variable, [variable.name for variable in model.variables]
+            ),
+            "state": text_column(state_codes, names.tolist()),
         }
     )
 
 
 def learn(job: JobLike, events: object = None, *, as_of: When | None = None) -> dict[str, Any]:
-    """The network of a job with several variables, or one seen at visits. Nothing is published."""
+    """Learn the network of a job that has several variables, or one that is seen only at visits.
+
+    - `job`: the job, in any form that `sojourn.run` takes.
+    - `events`: a table in memory, to read in place of the job's input.
+    - `as_of`: use only the rows before this time.
+
+    The result is the network as a dict, which the other functions here take. Nothing is published.
+    """
     from sojourn.core.job_file import load_job
     from sojourn.pipelines.fit import fit
     from sojourn.pipelines.summarize import summarize
@@ -106,7 +143,7 @@ def learn(job: JobLike, events: object = None, *, as_of: When | None = None) -> 
 
 
 def draw(network: Source) -> str:
-    """The graph, as the text of an SVG file."""
+    """Draw the graph of `network`, with an arrow from each parent, as the text of an SVG file."""
     from sojourn.models.ctbn.format import load_network
     from sojourn.report.network import draw_network
 

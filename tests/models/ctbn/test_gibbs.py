@@ -11,9 +11,8 @@ import sojourn
 from sojourn.core.observations import HOLD, JUMP, POINT, Observations, join_observations
 from sojourn.kernels.ctbn.network import tally_paths
 from sojourn.models.ctbn import exact, exact_answer
-from sojourn.models.ctbn.gibbs import chains, starts
+from sojourn.models.ctbn.gibbs import chains, starts, workspace
 from sojourn.models.ctbn.gibbs import sampler as gibbs
-from sojourn.models.ctbn.gibbs import workspace as gibbs_room
 from sojourn.models.ctbn.gibbs.chains import infer_by_gibbs
 from sojourn.models.ctbn.gibbs.diagnostics import Batches, estimate
 from sojourn.models.ctbn.query import load_query
@@ -82,7 +81,7 @@ def test_sweeps_and_fresh_evidence_in_turn_keep_the_joint_distribution(invert):
     assert scores(tallies(network, paths), wanted).max() < 4.5
 
 
-def test_a_path_depends_on_neither_other_users_nor_the_room_it_had(monkeypatch):
+def test_a_path_depends_on_neither_other_users_nor_the_size_of_its_workspace(monkeypatch):
     network, key = cyclic(speeds=(1, 20, 1)), np.arange(5, dtype=np.uint64)
     evidence = seen(ROWS, 2).select(np.zeros(5, int))
     together = gibbs.sample_paths(network, evidence, key, 3, 4)[0].select(slice(4, 5))
@@ -173,7 +172,7 @@ def test_chains_that_do_not_fit_side_by_side_take_turns(monkeypatch):
         return sweep(*arguments)
 
     monkeypatch.setattr(chains, "run_batches", counted)
-    monkeypatch.setattr(gibbs_room, "_MAX_BYTES", 1_000_000)
+    monkeypatch.setattr(workspace, "_MAX_BYTES", 1_000_000)
     assert np.array_equal(
         infer_by_gibbs(query, sweeps=500, threads=4).statistics, wanted.statistics
     )

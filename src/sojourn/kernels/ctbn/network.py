@@ -1,8 +1,11 @@
-"""A network as kernels take it, and the statistics of its paths.
+"""A network's structure as kernels take it, and the sufficient statistics of its paths.
 
-Rates, and statistics, are flat arrays of *cells*: variable v's entry (i, j), under its parents'
-configuration c, is at `start[v] + (c * size[v] + i) * size[v] + j`. On the diagonal, rates hold
-minus the rate of leaving, and statistics the time spent; off it, they hold the count of jumps.
+A *configuration* is one combination of the states of a variable's parents. Rates, and statistics,
+are flat arrays of *cells*: variable v's entry (i, j) under configuration c is at `start[v] + (c *
+size[v] + i) * size[v] + j`. On the diagonal, rates hold minus the rate of leaving, and statistics
+hold the exposure (the time spent). Off it, statistics count the jumps.
+
+A variable is *watched* while the observations give its whole path.
 """
 
 from typing import NamedTuple
@@ -16,20 +19,24 @@ from sojourn.kernels.jit import inline_kernel, kernel
 
 
 class Structure(NamedTuple):
-    """All int64."""
+    """The graph of a network, and where each variable's cells lie. All arrays are int64."""
 
     size: Ints
     """(variables,) the number of states."""
     start: Ints
-    """(variables + 1,) the first cell of each."""
+    """(variables + 1,) the first cell of each variable, and then the number of cells."""
     stride: Ints
     """(variables, variables): at [v, u], what a step in u's state adds to v's configuration."""
 
 
 @inline_kernel
 def row_cell(structure: Structure, states: Ints, variable: int) -> int:
-    """The first cell of a variable's row in a joint state; -1 if it or a parent is unknown (-1)."""
-    configuration, known = 0, states[variable] >= 0
+    """The first cell of the row of rates that applies to `variable`, given all `states`.
+
+    An unknown state is -1. The result is -1 if the variable or one of its parents is unknown.
+    """
+    configuration = 0
+    known = states[variable] >= 0
     for other in range(len(states)):
         configuration += structure.stride[variable, other] * states[other]
         known &= (states[other] >= 0) | (structure.stride[variable, other] == 0)
@@ -43,23 +50,30 @@ def row_cell(structure: Structure, states: Ints, variable: int) -> int:
 
 @kernel
 def tally_paths(structure: Structure, paths: Observations, out: Floats) -> None:
-    """Add statistics to `out`, (users or 1, cells), where a variable and parents are watched."""
-    count = len(structure.size)
-    states, cell, since = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count)
+    """Add the counts and exposure of `paths` to `out`, (users, cells), or (1, cells) to pool.
+
+    A variable adds to them only while it and all its parents are watched.
+    """
+    variables = len(structure.size)
+    # For each variable: its state, the first cell of its row, and when that row came to apply.
+    states = np.empty(variables, np.int64)
+    cell = np.empty(variables, np.int64)
+    since = np.empty(variables)
     for user in range(len(paths.end)):
-        own = out[min(user, len(out) - 1)]
+        statistics = out[min(user, len(out) - 1)]
         states.fill(-1)
         cell.fill(-1)
         for row in range(paths.offsets[user], paths.offsets[user + 1]):
-            moved, now = paths.variable[row], paths.time[row]
+            moved = paths.variable[row]
+            now = paths.time[row]
             if paths.kind[row] == JUMP and cell[moved] >= 0:
-                own[cell[moved] + paths.state[row]] += 1
-            for variable in range(count):
+                statistics[cell[moved] + paths.state[row]] += 1
+            for variable in range(variables):
                 if cell[variable] >= 0 and (variable == moved or structure.stride[variable, moved]):
-                    own[cell[variable] + states[variable]] += now - since[variable]
+                    statistics[cell[variable] + states[variable]] += now - since[variable]
             change = paths.state[row] - states[moved]
             states[moved] = -1 if paths.kind[row] == POINT else paths.state[row]
-            for variable in range(count):
+            for variable in range(variables):
                 size = structure.size[variable]
                 step = 1 if variable == moved else structure.stride[variable, moved] * size
                 if step:
@@ -68,9 +82,9 @@ def tally_paths(structure: Structure, paths: Observations, out: Floats) -> None:
                         cell[variable] += step * size * change
                     else:
                         cell[variable] = row_cell(structure, states, variable)
-        for variable in range(count):
+        for variable in range(variables):
             if cell[variable] >= 0:
-                own[cell[variable] + states[variable]] += paths.end[user] - since[variable]
+                statistics[cell[variable] + states[variable]] += paths.end[user] - since[variable]
 
 
 @kernel
@@ -81,7 +95,8 @@ def share_held(marks: Bools, states: Ints) -> Floats:
     """
     users, draws, times, variables = states.shape
     events = marks.shape[2]
-    out, held = np.zeros((users, times, events)), np.empty(events, np.bool_)
+    out = np.zeros((users, times, events))
+    held = np.empty(events, np.bool_)
     for user in range(users):
         for draw in range(draws):
             for time in range(times):
@@ -97,6 +112,7 @@ def share_held(marks: Bools, states: Ints) -> Floats:
 
 @kernel
 def mix_all(words: Keys) -> Keys:
+    """Hash each 64-bit word with `mix`."""
     mixed = np.empty_like(words)
     for index in range(len(words)):
         mixed[index] = mix(words[index])

@@ -1,7 +1,8 @@
 """Exact inference, where the joint space is small.
 
-Joint states are numbered with the first variable slowest. `rates`, (users, cells) with their
-diagonals, stand in for the network's own.
+A *joint state* gives every variable a state. They are numbered with the first variable changing
+slowest. Wherever a function takes `rates`, (users, cells) with their diagonals, they stand in for
+the network's own.
 """
 
 from typing import NamedTuple
@@ -15,21 +16,23 @@ from sojourn.core.observations import HOLD, JUMP, POINT, Observations
 from sojourn.kernels.ctbn.joint.filtering import filter_users, propagate_users
 from sojourn.kernels.ctbn.joint.sampling import sample_users
 from sojourn.kernels.ctbn.joint.smoothing import smooth_users
-from sojourn.kernels.ctbn.joint.squaring import MOST_SQUARED
-from sojourn.kernels.ctbn.joint.steps import LONGEST_PIECE, MOST_TERMS, Space, Step
+from sojourn.kernels.ctbn.joint.squaring import MAX_SQUARED_MEMBERS
+from sojourn.kernels.ctbn.joint.steps import LONGEST_PIECE, MAX_TERMS, JointSpace, SparseMatrix
 from sojourn.models.ctbn.network import Network
 from sojourn.models.ctbn.simulation import rates_by_user, streams
 
 MAX_JOINT_STATES = 50_000
+_MAX_SHARED_STATES = 256
+"""The most joint states for which `propagate` forms whole transition matrices."""
 
 
 class Smoothed(NamedTuple):
-    """Users whose evidence is impossible add nothing to the sums."""
+    """The posterior given all the evidence. Users whose evidence is impossible add to no sum."""
 
     log_evidence: Floats
-    """(users,) minus infinity if impossible."""
+    """(users,) the log likelihood of the evidence; minus infinity if it is impossible."""
     statistics: Floats
-    """(users or 1, cells) expected."""
+    """(users or 1, cells): the expected counts and exposure."""
     marginals: list[Floats]
     """For each variable, (times, states) summed over users. A jump at a time comes before it."""
     impossible_row: Ints
@@ -44,49 +47,55 @@ def smooth(
     rates: Floats | None = None,
     each: bool = False,
 ) -> Smoothed:
-    """Everything from one pass. A time past a user's end counts as that end."""
-    space, step = lay_out_space(network)
-    looks, order = np.unique(np.asarray(times, np.float64), return_inverse=True)
+    """Find the evidence's likelihood, the expected statistics and the marginals at `times`.
+
+    Statistics are kept user by user with `each`, and otherwise summed. A time past a user's end
+    counts as that end.
+    """
+    space, matrix = lay_out_space(network)
+    ascending, order = np.unique(np.asarray(times, np.float64), return_inverse=True)
     users = len(evidence.end)
     statistics = np.zeros((users if each else 1, len(network.rates)))
-    sums = np.zeros((len(space.size), len(looks), space.size.max()))
-    log_evidence, refused = smooth_users(
-        space, rates_by_user(network, rates, users), evidence, looks, step, statistics, sums
+    sums = np.zeros((len(space.size), len(ascending), space.size.max()))
+    log_evidence, impossible_row = smooth_users(
+        space, rates_by_user(network, rates, users), evidence, ascending, matrix, statistics, sums
     )
-    by_variable = [own[order, :size] for own, size in zip(sums, space.size, strict=True)]
-    return Smoothed(log_evidence, statistics, by_variable, refused)
+    by_variable = [chances[order, :size] for chances, size in zip(sums, space.size, strict=True)]
+    return Smoothed(log_evidence, statistics, by_variable, impossible_row)
 
 
 def expectations(
     network: Network, evidence: Observations, *, rates: Floats | None = None, each: bool = False
 ) -> tuple[Floats, Floats]:
     """Log evidence and expected statistics, as in `Smoothed`."""
-    return smooth(network, evidence, rates=rates, each=each)[:2]
+    smoothed = smooth(network, evidence, rates=rates, each=each)
+    return smoothed.log_evidence, smoothed.statistics
 
 
 def final_beliefs(
     network: Network, evidence: Observations, *, rates: Floats | None = None
 ) -> Floats:
     """(users, joint states): the posterior at each user's end, or zeros if there is none."""
-    space, step = lay_out_space(network)
+    space, matrix = lay_out_space(network)
     out = np.zeros((len(evidence.end), network.joint_size))
-    filter_users(space, rates_by_user(network, rates, len(out)), evidence, step, out)
+    filter_users(space, rates_by_user(network, rates, len(out)), evidence, matrix, out)
     return out
 
 
 def propagate(
     network: Network, beliefs: Floats, horizons: ArrayLike, *, rates: Floats | None = None
 ) -> Floats:
-    """From (users, joint states) probabilities to (users, horizons, joint states)."""
-    space, step = lay_out_space(network)
-    ahead, order = np.unique(np.asarray(horizons, np.float64), return_inverse=True)
-    own, size = rates_by_user(network, rates, len(beliefs)), network.joint_size
-    if len(own) == 1 and size <= min(len(beliefs), 256):
+    """Carry (users, joint states) `beliefs` forward, giving (users, horizons, joint states)."""
+    space, matrix = lay_out_space(network)
+    ascending, order = np.unique(np.asarray(horizons, np.float64), return_inverse=True)
+    user_rates = rates_by_user(network, rates, len(beliefs))
+    size = network.joint_size
+    if len(user_rates) == 1 and size <= min(len(beliefs), _MAX_SHARED_STATES):
         # Users who share their rates share one matrix for each horizon.
-        matrices = propagate_users(space, own, np.eye(size), ahead, step)[:, order]
+        matrices = propagate_users(space, user_rates, np.eye(size), ascending, matrix)[:, order]
         return np.tensordot(beliefs, matrices, 1)
     beliefs = np.ascontiguousarray(beliefs, np.float64)
-    return propagate_users(space, own, beliefs, ahead, step)[:, order]
+    return propagate_users(space, user_rates, beliefs, ascending, matrix)[:, order]
 
 
 def posterior_paths(
@@ -98,54 +107,65 @@ def posterior_paths(
     rates: Floats | None = None,
     draws: int = 1,
 ) -> tuple[Observations, Bools]:
-    """`draws` independent whole paths for each user in turn, and which users are impossible.
+    """Draw `draws` independent whole paths for each user in turn.
 
-    The paths of those have no rows.
+    Also returns which users' evidence is impossible. Their paths have no rows.
     """
-    space, step = lay_out_space(network)
-    own, count = rates_by_user(network, rates, len(evidence.end)), len(space.size)
-    rows, impossible = sample_users(space, own, evidence, streams(key, seed, draws), step)
-    backwards = rows[:, ::-1]
-    rows = backwards[:, np.argsort(backwards[0], kind="stable")]
-    # A path's first joint state becomes a row for each variable.
-    path, time, code = np.repeat(rows, np.where(rows[2] < 0, count, 1), axis=1)
-    cell, begins, start = code.astype(np.int64), code < 0, network.structure.start
+    space, matrix = lay_out_space(network)
+    user_rates = rates_by_user(network, rates, len(evidence.end))
+    variables = len(space.size)
+    rows, impossible = sample_users(space, user_rates, evidence, streams(key, seed, draws), matrix)
+    # The kernel interleaves a user's paths, and gives each one's rows last first.
+    path, time, code = rows[:, ::-1]
+    order = np.argsort(path, kind="stable")
+    # A negative code is a path's first joint state, which becomes a row for each variable.
+    order = np.repeat(order, np.where(code[order] < 0, variables, 1))
+    path = path[order]
+    time = time[order]
+    code = code[order]
+    cell = code.astype(np.int64)
+    is_first = code < 0
+    start = network.structure.start
     variable = np.searchsorted(start, np.maximum(cell, 0), "right") - 1
     state = (cell - start[variable]) % space.size[variable]
-    variable[begins] = np.arange(begins.sum()) % count
-    state[begins] = space.state[-1 - cell[begins], variable[begins]]
+    variable[is_first] = np.arange(is_first.sum()) % variables
+    state[is_first] = space.state[-1 - cell[is_first], variable[is_first]]
     end = np.repeat(evidence.end, draws)
     offsets = np.searchsorted(path, np.arange(len(end) + 1))
-    codes = np.array([variable, state, np.where(begins, HOLD, JUMP)], np.int32)
-    return Observations(offsets, time.copy(), codes[0], codes[1], codes[2], end), impossible
+    variable, state, kind = np.array([variable, state, np.where(is_first, HOLD, JUMP)], np.int32)
+    return Observations(offsets, time, variable, state, kind, end), impossible
 
 
 def estimate_cost(
     network: Network, evidence: Observations, times: Floats, draws: int = 0
 ) -> tuple[float, float]:
     """Roughly the multiplications and the bytes that one user's posterior takes, and its paths."""
-    size, watched = network.structure.size, np.zeros(len(network.variables), bool)
-    pace, links = network.pace, float(size.sum())
+    size = network.structure.size
+    watched = np.zeros(len(network.variables), bool)
+    max_rate = network.max_rate
+    links = float(size.sum())
     work = memory = 0.0
     # Each of `times` cuts the stretch between two rows into one more piece.
     cuts = np.bincount(np.searchsorted(evidence.time, times), minlength=len(evidence.time) + 1)
     for row, length in enumerate(np.diff([0, *evidence.time, evidence.end[0]])):
-        count, pieces = size[~watched].prod(dtype=float), 1 + cuts[row]
-        steps = pace * length * (not watched.all()) / pieces
-        walk = 6 * count * links * (steps + 10 * (length > 0) + 1)
-        leap = 4 * count**3 * np.log2(2 + steps)
-        if count <= MOST_SQUARED and leap < walk and not draws:
-            work, memory = work + pieces * leap, memory + pieces * 8 * count
+        members = size[~watched].prod(dtype=float)
+        pieces = 1 + cuts[row]
+        steps = 0.0 if watched.all() else max_rate * length / pieces
+        series_work = 6 * members * links * (steps + 10 * (length > 0) + 1)
+        squaring_work = 4 * members**3 * np.log2(2 + steps)
+        if members <= MAX_SQUARED_MEMBERS and squaring_work < series_work and not draws:
+            work = work + pieces * squaring_work
+            memory = memory + pieces * 8 * members
         else:
-            work += pieces * (walk + 10 * draws * links * steps)
-            memory += pieces * (8 * count + 128) * (1 + steps / LONGEST_PIECE)
+            work += pieces * (series_work + 10 * draws * links * steps)
+            memory += pieces * (8 * members + 128) * (1 + steps / LONGEST_PIECE)
         if row < len(evidence.time):
             watched[evidence.variable[row]] = evidence.kind[row] != POINT
     return work, memory
 
 
 def joint_states(network: Network) -> Ints:
-    """(joint states, variables)"""
+    """(joint states, variables): each variable's state in each joint state."""
     return np.arange(network.joint_size)[:, None] // _places(network) % network.structure.size
 
 
@@ -155,27 +175,34 @@ def joint_number(network: Network, states: Ints) -> Ints:
 
 
 def _places(network: Network) -> Ints:
+    """(variables,) what a step in each variable's state adds to the joint state's number."""
     return network.joint_size // np.cumprod(network.structure.size)
 
 
-def lay_out_space(network: Network) -> tuple[Space, Step]:
-    joint, (size, start, stride) = network.joint_size, network.structure
+def lay_out_space(network: Network) -> tuple[JointSpace, SparseMatrix]:
+    """The joint space as kernels take it, and an empty matrix for them to work in."""
+    joint = network.joint_size
+    size, start, stride = network.structure
     if joint > MAX_JOINT_STATES:
         spelled = f"{joint:,}" if joint < 10**15 else f"at least 1e{len(str(joint)) - 1}"
         raise ConfigError(
             f"The network has {spelled} joint states, and exact inference takes at most "
             f"{MAX_JOINT_STATES:,}. Use Gibbs sampling, or fewer variables or states."
         )
-    place, state = _places(network), joint_states(network)
+    place = _places(network)
+    state = joint_states(network)
     cell = start[:-1] + (state @ stride.T * size + state) * size
-    initial = np.prod([it.initial[state[:, at]] for at, it in enumerate(network.variables)], axis=0)
+    initial = np.prod(
+        [variable.initial[state[:, index]] for index, variable in enumerate(network.variables)],
+        axis=0,
+    )
     links = joint * max(1, (size - 1).sum())
-    return Space(size, place, state, cell, initial), Step(
+    return JointSpace(size, place, state, cell, initial), SparseMatrix(
         members=np.empty(joint, np.int64),
         stay=np.empty(joint),
         first=np.empty(joint + 1, np.int64),
         source=np.empty(links, np.uint32),
         weight=np.empty(links),
         cell=np.empty(links, np.int64),
-        terms=np.empty(joint * MOST_TERMS),
+        terms=np.empty(joint * MAX_TERMS),
     )

@@ -1,4 +1,4 @@
-"""A network as versioned JSON."""
+"""Reading and writing a network as versioned JSON."""
 
 import math
 from typing import Annotated, Any, Literal, TypeVar
@@ -13,7 +13,7 @@ from sojourn.models.ctbn.network import Network, Variable
 FORMAT_VERSION = 1
 MAX_PARENTS = 30
 LARGEST = 1e100
-"""Of any rate or time, so that their sums, products and squares are finite."""
+"""The largest rate or time, so that their sums, products and squares are finite."""
 
 
 def _in_range(number: float) -> float:
@@ -28,6 +28,8 @@ _Parsed = TypeVar("_Parsed", bound=BaseModel)
 
 
 class Part(BaseModel):
+    """The base of every object in a network's or a query's JSON. Names may be given as numbers."""
+
     # Only with a bound on length does pydantic refuse text that UTF-8 cannot hold.
     model_config = ConfigDict(coerce_numbers_to_str=True, str_min_length=0)
 
@@ -51,6 +53,7 @@ class _Network(Part):
 
 
 def network_to_dict(network: Network) -> dict[str, Any]:
+    """The network as JSON content, which `load_network` reads back."""
     return {
         "format_version": FORMAT_VERSION,
         "variables": [
@@ -70,38 +73,42 @@ def network_to_dict(network: Network) -> dict[str, Any]:
 
 
 def load_network(content: Any) -> Network:
+    """Build a network from JSON content, or raise a `DataError` that says what is wrong."""
     variables = parse(_Network, content).variables
     names = [variable.name for variable in variables]
     _check_distinct(names, "The network's variables")
-    return Network(tuple(_variable(it, variables, names) for it in variables))
+    return Network(tuple(_variable(variable, variables, names) for variable in variables))
 
 
-def _variable(given: _Variable, everyone: list[_Variable], names: list[str]) -> Variable:
-    name, size = given.name, len(given.states)
-    _check_distinct(given.states, f"The states of {name}")
-    _check_distinct([name, *given.parents], f"{name} and its parents")
-    parents = tuple(find(it, names, f"{name} has the parent") for it in given.parents)
-    if len(given.initial) != size or not math.isclose(sum(given.initial), 1, abs_tol=1e-6):
+def _variable(parsed: _Variable, all_variables: list[_Variable], names: list[str]) -> Variable:
+    """Check one variable's JSON against the others', and build it."""
+    name = parsed.name
+    size = len(parsed.states)
+    _check_distinct(parsed.states, f"The states of {name}")
+    _check_distinct([name, *parsed.parents], f"{name} and its parents")
+    parents = tuple(find(parent, names, f"{name} has the parent") for parent in parsed.parents)
+    if len(parsed.initial) != size or not math.isclose(sum(parsed.initial), 1, abs_tol=1e-6):
         raise DataError(f"`initial` of {name} must be {size} probabilities that sum to 1.")
-    shape = [len(everyone[parent].states) for parent in parents]
-    if len(given.rates) != math.prod(shape) or len({it.given for it in given.rates}) != len(
-        given.rates
-    ):
+    shape = [len(all_variables[parent].states) for parent in parents]
+    configurations = {entry.given for entry in parsed.rates}
+    if not len(parsed.rates) == len(configurations) == math.prod(shape):
         raise DataError(
             f"{name} needs {math.prod(shape):,} `rates`, one for each state of its parents."
         )
     # Shapes come first, so that memory is taken only for numbers that the file holds.
-    for entry in given.rates:
+    for entry in parsed.rates:
         if len(entry.given) != len(parents) or [len(row) for row in entry.Q] != [size] * size:
             raise DataError(
                 f"The rates of {name} given {list(entry.given)} need a state for each parent, "
                 f"and a {size} by {size} `Q`."
             )
     rates = np.zeros((*shape, size, size))
-    for entry in given.rates:
+    for entry in parsed.rates:
         where = f"The rates of {name} given {list(entry.given)}"
         pairs = zip(entry.given, parents, strict=True)
-        index = tuple(find(state, everyone[it].states, f"{where} name") for state, it in pairs)
+        index = tuple(
+            find(state, all_variables[parent].states, f"{where} name") for state, parent in pairs
+        )
         moves = np.array(entry.Q) * (1 - np.eye(size))
         leaving = moves.sum(axis=1)
         if (moves < 0).any() or not np.allclose(np.diagonal(entry.Q), -leaving, 1e-4, 0):
@@ -109,11 +116,12 @@ def _variable(given: _Variable, everyone: list[_Variable], names: list[str]) -> 
                 f"{where} must not be negative off the diagonal, and rows must sum to 0."
             )
         rates[index] = moves - np.diag(leaving)
-    initial = np.array(given.initial) / sum(given.initial)
-    return Variable(name, given.states, parents, initial, rates.reshape(-1, size, size))
+    initial = np.array(parsed.initial) / sum(parsed.initial)
+    return Variable(name, parsed.states, parents, initial, rates.reshape(-1, size, size))
 
 
 def parse(kind: type[_Parsed], content: Any) -> _Parsed:
+    """Validate `content` as a `kind`, and turn its first problem into a `DataError`."""
     try:
         return kind.model_validate(content)
     except ValidationError as error:
@@ -126,6 +134,7 @@ def parse(kind: type[_Parsed], content: Any) -> _Parsed:
 
 
 def find(name: str, names: list[str] | tuple[str, ...], context: str) -> int:
+    """The index of `name` in `names`. If it is missing, `context` begins the error's message."""
     if name not in names:
         raise DataError(f"{context} {name!r}, which is not known. Choose from {', '.join(names)}.")
     return names.index(name)

@@ -10,8 +10,9 @@ from sojourn.kernels.ctbn.forward import draw_starts, read_states, run_users
 from sojourn.kernels.ctbn.network import mix_all
 from sojourn.models.ctbn.network import Network
 
+_FIRST_CAPACITY = 1 << 16
 MAX_ROWS = 30_000_000
-"""Of one call. With their table, these take under 2 GB."""
+"""The most rows that one call may draw. With their table, these take under 2 GB."""
 
 
 def simulate(
@@ -24,54 +25,68 @@ def simulate(
     rates: Floats | None = None,
     draws: int = 1,
 ) -> Observations:
-    """`draws` paths for each user in turn.
+    """Draw `draws` paths for each user in turn, from time 0 to `horizon`.
 
-    `start`, (users, variables), and `rates`, (users, cells), stand in for the network's own.
+    `horizon` is one time, or one for each user. `start`, (users, variables), and `rates`, (users,
+    cells), stand in for the network's first states and rates.
     """
-    users, structure = len(key) * draws, network.structure
+    users = len(key) * draws
+    structure = network.structure
     _check_rows(users * len(structure.size))
     stream = streams(key, seed, draws).ravel()
     if start is None:
         start = draw_starts(network.initial, stream)
     else:
         start = np.repeat(start, draws, axis=0).astype(np.int64, order="C")
-    own = rates_by_user(network, rates, len(key))
+    user_rates = rates_by_user(network, rates, len(key))
     end = np.broadcast_to(np.asarray(horizon, np.float64), len(key)).repeat(draws)
-    offsets, done, room = np.zeros(users + 1, np.int64), 0, 1 << 16
-    columns = [np.empty(0, kind) for kind in (np.float64, np.int32, np.int32, np.int32)]
+    offsets = np.zeros(users + 1, np.int64)
+    done = 0
+    capacity = _FIRST_CAPACITY
+    columns = [np.empty(0, dtype) for dtype in (np.float64, np.int32, np.int32, np.int32)]
     while True:
-        written, columns = columns, [np.empty(room, it.dtype) for it in columns]
+        written = columns
+        columns = [np.empty(capacity, column.dtype) for column in columns]
         for column, old in zip(columns, written, strict=True):
             column[: offsets[done]] = old[: offsets[done]]
         paths = Observations._make([offsets, *columns, end])
-        done = run_users(structure, own, start, stream, paths, done)
+        done = run_users(structure, user_rates, start, stream, paths, done)
         if done == users:
-            return Observations._make([offsets, *(it[: offsets[-1]] for it in columns), end])
-        _check_rows(room + 1)
+            return Observations._make(
+                [offsets, *(column[: offsets[-1]] for column in columns), end]
+            )
+        _check_rows(capacity + 1)
         # The users so far tell how much room the rest need, which saves most of the copying.
         expected = int(1.1 * offsets[done] * users / max(done, 1))
-        room = min(max(2 * room, expected), MAX_ROWS)
+        capacity = min(max(2 * capacity, expected), MAX_ROWS)
 
 
 def states_at(paths: Observations, times: ArrayLike, variables: int) -> Ints:
-    """(users, times, variables), given how many variables. A jump at a time precedes it."""
+    """The (users, times, variables) states of `paths` at `times`; -1 where one is not watched.
+
+    `variables` is the number of variables. A jump at one of the times counts as made.
+    """
     ascending, order = np.unique(np.asarray(times, np.float64), return_inverse=True)
     return read_states(paths, ascending, variables)[:, order]
 
 
 def streams(key: Keys, seed: int, draws: int = 1) -> Keys:
-    """(users, draws) states of random streams."""
+    """The (users, draws) first states of independent random streams."""
     salt = np.random.SeedSequence(seed).generate_state(draws, np.uint64)
     mixed = mix_all(np.ascontiguousarray(key, np.uint64))
     return mix_all((mixed[:, None] ^ salt).ravel()).reshape(len(key), draws)
 
 
 def rates_by_user(network: Network, rates: Floats | None, users: int) -> Floats:
-    """(users or 1, cells), as kernels take them."""
-    own = np.ascontiguousarray(np.atleast_2d(network.rates if rates is None else rates), np.float64)
-    if own.shape not in ((1, len(network.rates)), (users, len(network.rates))):
-        raise ValueError(f"Rates have the shape {own.shape}, not {(users, len(network.rates))}.")
-    return own
+    """`rates`, or else the network's, as the (users or 1, cells) array that kernels take."""
+    user_rates = np.ascontiguousarray(
+        np.atleast_2d(network.rates if rates is None else rates), np.float64
+    )
+    if user_rates.shape not in ((1, len(network.rates)), (users, len(network.rates))):
+        raise ValueError(
+            f"Rates have the shape {user_rates.shape}, not {(users, len(network.rates))}."
+        )
+    return user_rates
 
 
 def _check_rows(rows: int) -> None:

@@ -1,4 +1,4 @@
-"""What a forecast gives the chances of."""
+"""The events whose chances a network's forecast gives, and the times at which it gives them."""
 
 from typing import NamedTuple, Self
 
@@ -14,27 +14,32 @@ class Targets(NamedTuple):
     """Events at some times. An event holds when every variable is in a state that it marks."""
 
     times: Floats
-    """From now, ascending."""
+    """(times,) counted from now, ascending."""
     marks: Bools
-    """(variables, states, events)"""
+    """(variables, states, events): the states that each event allows each variable."""
 
     @classmethod
     def of(cls, times: Floats, marks: list[Bools]) -> Self:
-        """From each variable's (events, states)."""
-        padded = np.zeros((len(marks), max(it.shape[1] for it in marks), len(marks[0])), np.bool_)
-        for out, own in zip(padded, marks, strict=True):
-            out[: own.shape[1]] = own.T
+        """Build the targets from one (events, states) array of marks for each variable."""
+        padded = np.zeros(
+            (len(marks), max(marked.shape[1] for marked in marks), len(marks[0])), np.bool_
+        )
+        for out, marked in zip(padded, marks, strict=True):
+            out[: marked.shape[1]] = marked.T
         return cls(times, padded)
 
     @property
     def shape(self) -> tuple[int, int]:
-        """(times, events)"""
+        """The shape of one user's forecast: (times, events)."""
         return len(self.times), self.marks.shape[2]
 
     def share(self, states: Ints) -> Floats:
-        """From (users, draws, times, variables) states to (users, times, events) chances."""
+        """The (users, times, events) share of draws in which each event holds.
+
+        `states` is (users, draws, times, variables).
+        """
         return share_held(self.marks, np.ascontiguousarray(states, np.int32))
 
     def holds(self, network: Network) -> Floats:
-        """(joint states, events) ones and zeros."""
+        """(joint states, events): 1 where the event holds, and otherwise 0."""
         return self.share(joint_states(network)[:, None, None])[:, 0]

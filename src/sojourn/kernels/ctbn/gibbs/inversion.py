@@ -9,123 +9,162 @@ import math
 
 from sojourn.core.arrays import Floats
 from sojourn.kernels.ctbn.forward import uniform
-from sojourn.kernels.ctbn.gibbs.blanket import DONE, FULL, IMPOSSIBLE, Blocks, Path, Room
-from sojourn.kernels.ctbn.gibbs.steps import begin, cross_event, draw_state, move, multiply, rescale
+from sojourn.kernels.ctbn.gibbs.blanket import DONE, FULL, IMPOSSIBLE, Blocks, Path, Workspace
+from sojourn.kernels.ctbn.gibbs.steps import (
+    GREATEST_TOTAL,
+    LEAST_TOTAL,
+    append_jump,
+    cross_event,
+    draw_first_state,
+    draw_state,
+    multiply,
+    rescale,
+)
 from sojourn.kernels.jit import inline_kernel
 
-_REACH = 4.0
+_SERIES_TOLERANCE = 1e-15
+_ROOT_TOLERANCE = 1e-12
+_MAX_NEWTON_STEPS = 100
+_MAX_STEP_JUMPS = 4.0
 """The most that a step's length times the dominating rate may be."""
 SPARE_TERMS = 34
-"""Enough for that reach, beyond one term for each state."""
+"""How many terms the series of such a step needs, beyond one for each state."""
 
 
 @inline_kernel
-def redraw_by_inversion(blocks: Blocks, block: int, spans: int, path: Path, room: Room) -> int:
+def redraw_by_inversion(
+    blocks: Blocks, block: int, spans: int, path: Path, workspace: Workspace
+) -> int:
+    """Redraw a block's path over the spans in `workspace`. Returns DONE, IMPOSSIBLE or FULL."""
     size = blocks.size[block]
-    room.first[0] = 0
+    workspace.first_step[0] = 0
     for span in range(spans):
-        reach = room.bound[span] * (room.edge[span + 1] - room.edge[span])
-        room.first[span + 1] = room.first[span] + math.ceil(reach / _REACH) + 1
-    if room.first[spans] >= len(room.time):
+        most_jumps = workspace.bound[span] * (
+            workspace.span_start[span + 1] - workspace.span_start[span]
+        )
+        workspace.first_step[span + 1] = (
+            workspace.first_step[span] + math.ceil(most_jumps / _MAX_STEP_JUMPS) + 1
+        )
+    if workspace.first_step[spans] >= len(workspace.step_time):
         return FULL
     for span in range(spans - 1, -1, -1):
-        cross_event(room, span, spans, size)
-        for step in range(room.first[span + 1] - 2, room.first[span] - 1, -1):
-            count, total = _expand(room, span, step, size), 0.0
+        cross_event(workspace, span, spans, size)
+        for step in range(workspace.first_step[span + 1] - 2, workspace.first_step[span] - 1, -1):
+            count = _expand(workspace, span, step, size)
+            total = 0.0
             for state in range(size):
-                room.future[step, state] = _series(room.terms, count, state, 1.0)[0]
-                total += room.future[step, state]
-            room.scale[step] = 1.0 if 1e-20 < total < 1e20 else total
-            rescale(room.future[step], size, total)
-    state = begin(blocks, block, path, room)
+                workspace.future[step, state] = _series(workspace.terms, count, state, 1.0)[0]
+                total += workspace.future[step, state]
+            workspace.scale[step] = 1.0 if LEAST_TOTAL < total < GREATEST_TOTAL else total
+            rescale(workspace.future[step], size, total)
+    state = draw_first_state(blocks, block, path, workspace)
     if state < 0:
         return IMPOSSIBLE
     for span in range(spans):
-        for step in range(room.first[span], room.first[span + 1] - 1):
-            state = _walk(blocks, block, span, step, state, path, room)
+        for step in range(workspace.first_step[span], workspace.first_step[span + 1] - 1):
+            state = _draw_jumps(blocks, block, span, step, state, path, workspace)
             if state < 0:
                 return FULL
-        state = room.target[span, state]
-        if not move(blocks, block, state, room.edge[span + 1], path):
+        state = workspace.target[span, state]
+        if not append_jump(blocks, block, state, workspace.span_start[span + 1], path):
             return FULL
     return DONE
 
 
 @inline_kernel
-def _step_length(room: Room, span: int) -> float:
-    steps = room.first[span + 1] - room.first[span] - 1
-    return (room.edge[span + 1] - room.edge[span]) / steps
+def _step_length(workspace: Workspace, span: int) -> float:
+    steps = workspace.first_step[span + 1] - workspace.first_step[span] - 1
+    return (workspace.span_start[span + 1] - workspace.span_start[span]) / steps
 
 
 @inline_kernel
-def _expand(room: Room, span: int, step: int, size: int) -> int:
-    """Put in `terms` the likelihood's series in the share of a step left. Returns their number."""
-    length, terms = _step_length(room, span), room.terms
+def _expand(workspace: Workspace, span: int, step: int, size: int) -> int:
+    """Put in `terms` the likelihood's power series in the share of a step that is left.
+
+    Returns the number of terms.
+    """
+    length = _step_length(workspace, span)
+    terms = workspace.terms
     for state in range(size):
-        terms[0, state] = room.future[step + 1, state]
-    count, tail, reached = 1, 1.0, 0
-    while tail > 1e-15 and count < len(terms):
-        multiply(room.matrix[span], terms[count - 1], terms[count], size)
-        factor, positive = length / count, 0
+        terms[0, state] = workspace.future[step + 1, state]
+    count = 1
+    tail = 1.0
+    reached = 0
+    while tail > _SERIES_TOLERANCE and count < len(terms):
+        multiply(workspace.matrix[span], terms[count - 1], terms[count], size)
+        factor = length / count
+        positive = 0
         for state in range(size):
             terms[count, state] *= factor
             positive += terms[count, state] > 0
         # A state many jumps from the evidence has its first term late, and needs as many after it.
-        tail = 1.0 if positive > reached else tail * room.bound[span] * factor
-        count, reached = count + 1, max(reached, positive)
-    room.work[0] += count * (size * size + 10)
+        tail = 1.0 if positive > reached else tail * workspace.bound[span] * factor
+        count = count + 1
+        reached = max(reached, positive)
+    workspace.work[0] += count * (size * size + 10)
     return count
 
 
 @inline_kernel
 def _series(terms: Floats, count: int, state: int, left: float) -> tuple[float, float]:
-    """Its value and slope."""
-    value, slope = 0.0, 0.0
+    """The value and slope of one state's series, when the share `left` of the step remains."""
+    value = 0.0
+    slope = 0.0
     for power in range(count - 1, -1, -1):
         value, slope = value * left + terms[power, state], slope * left + value
     return value, slope
 
 
 @inline_kernel
-def _walk(
-    blocks: Blocks, block: int, span: int, step: int, state: int, path: Path, room: Room
+def _draw_jumps(
+    blocks: Blocks, block: int, span: int, step: int, state: int, path: Path, workspace: Workspace
 ) -> int:
     """Draw the jumps within a step. Returns the state at its end, or -1 if the path is full."""
-    size, matrix, chance = blocks.size[block], room.matrix[span], room.chance[0]
-    length = _step_length(room, span)
-    end = room.edge[span + 1] - (room.first[span + 1] - 2 - step) * length
-    left, count, value = 1.0, 0, room.future[step, state] * room.scale[step]
+    size = blocks.size[block]
+    matrix = workspace.matrix[span]
+    chance = workspace.chance[0]
+    length = _step_length(workspace, span)
+    end = workspace.span_start[span + 1] - (workspace.first_step[span + 1] - 2 - step) * length
+    left = 1.0
+    count = 0
+    value = workspace.future[step, state] * workspace.scale[step]
     while True:
         # The chance of no jump until x is left is in proportion to series(x) * exp(-growth * x).
         growth = matrix[state * (size + 1)] * length
         level = uniform(path.random, 0) * value * math.exp(-growth * left)
-        if room.future[step + 1, state] >= level:
+        if workspace.future[step + 1, state] >= level:
             return state
         if count == 0:
-            count = _expand(room, span, step, size)
-        left = _invert(room, count, state, growth, level, left)
+            count = _expand(workspace, span, step, size)
+        left = _invert(workspace, count, state, growth, level, left)
         for to in range(size):
             rate = matrix[state * size + to] if to != state else 0.0
-            chance[to] = rate * _series(room.terms, count, to, left)[0] if rate > 0 else 0.0
+            chance[to] = rate * _series(workspace.terms, count, to, left)[0] if rate > 0 else 0.0
         chosen = draw_state(chance, size, path.random)
         if chosen < 0:
             return state
         state, value = chosen, chance[chosen] / matrix[state * size + chosen]
-        if not move(blocks, block, state, end - left * length, path):
+        if not append_jump(blocks, block, state, end - left * length, path):
             return -1
 
 
 @inline_kernel
-def _invert(room: Room, count: int, state: int, growth: float, level: float, high: float) -> float:
-    """Where the chance of no jump falls to a level: Newton's method, kept within a bracket."""
-    low, left = 0.0, high / 2
-    for _ in range(100):
-        room.work[0] += 4 * count + 40
-        value, slope = _series(room.terms, count, state, left)
+def _invert(
+    workspace: Workspace, count: int, state: int, growth: float, level: float, high: float
+) -> float:
+    """The share of the step that is left when the chance of no jump falls to `level`.
+
+    It is found by Newton's method, kept within a bracket that starts as 0 to `high`.
+    """
+    low = 0.0
+    left = high / 2
+    for _ in range(_MAX_NEWTON_STEPS):
+        workspace.work[0] += 4 * count + 40
+        value, slope = _series(workspace.terms, count, state, left)
         excess = math.log(value / level) - growth * left
         low, high = (low, left) if excess > 0 else (left, high)
         change = excess / (slope / value - growth)
-        if abs(change) < 1e-12 * left or high - low < 1e-12 * left:
+        if abs(change) < _ROOT_TOLERANCE * left or high - low < _ROOT_TOLERANCE * left:
             break
         left = left - change if low < left - change < high else (low + high) / 2
     return left

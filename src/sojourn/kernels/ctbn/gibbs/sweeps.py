@@ -1,4 +1,8 @@
-"""Sweeps over the blocks of a network: starting a path, running a chain, and many users at once."""
+"""Gibbs sweeps: finding a first path, running one chain, and sampling many users at once.
+
+A *sweep* redraws each block of variables in turn, given the rest of the path. With `invert` it does
+so by inversion, and otherwise by uniformization.
+"""
 
 from typing import NamedTuple
 
@@ -13,10 +17,10 @@ from sojourn.kernels.ctbn.gibbs.blanket import (
     IMPOSSIBLE,
     Blocks,
     Path,
-    Room,
+    Workspace,
     cut_spans,
-    earliest,
-    listed,
+    list_length,
+    next_jump,
 )
 from sojourn.kernels.ctbn.gibbs.inversion import redraw_by_inversion
 from sojourn.kernels.ctbn.gibbs.uniformization import redraw_by_uniformization
@@ -24,18 +28,20 @@ from sojourn.kernels.ctbn.network import Structure, row_cell, tally_paths
 from sojourn.kernels.hashing import mix
 from sojourn.kernels.jit import inline_kernel, kernel
 
-_ATTEMPTS = 300
+_START_ATTEMPTS = 300
 _JOINT_SHARE = 0.1
-"""Of sweeps that redraw a joint block. It costs many single steps, and only routes need it."""
+"""The share of sweeps that redraw a joint block. That costs as much as many single variables, and
+is needed only to change the route by which tied variables meet the evidence.
+"""
 
 
 class Posterior(NamedTuple):
-    """What is sampled."""
+    """The distribution that is sampled: a network's paths, given each user's evidence."""
 
     structure: Structure
     blocks: Blocks
     rates: Floats
-    """(users or 1, cells)"""
+    """(users, cells), or (1, cells) if all users share them."""
     evidence: Observations
 
 
@@ -47,109 +53,133 @@ def _sweep(
     order: Ints,
     invert: bool,
     path: Path,
-    room: Room,
+    workspace: Workspace,
 ) -> int:
+    """Redraw the blocks in `order`. Returns DONE, or the outcome of the first that fails."""
     structure, blocks, _, evidence = posterior
     for block in order:
         if block >= len(structure.size) and uniform(path.random, 0) > _JOINT_SHARE:
             continue
-        spans = cut_spans(structure, blocks, block, rates, evidence, user, path, room)
+        spans = cut_spans(structure, blocks, block, rates, evidence, user, path, workspace)
         if spans < 0:
             return FULL
-        room.work[0] += spans * (3 * blocks.size[block] ** 2 + 50)
+        workspace.work[0] += spans * (3 * blocks.size[block] ** 2 + 50)
         if invert:
-            outcome = redraw_by_inversion(blocks, block, spans, path, room)
+            outcome = redraw_by_inversion(blocks, block, spans, path, workspace)
         else:
-            outcome = redraw_by_uniformization(blocks, block, spans, path, room)
+            outcome = redraw_by_uniformization(blocks, block, spans, path, workspace)
         if outcome != DONE:
             return outcome
     return DONE
 
 
 @kernel
-def _open_blocks(blocks: Blocks, evidence: Observations, user: int) -> Ints:
-    """Those with something to draw. A joint block needs two members that are not always watched."""
-    hidden = np.ones(len(blocks.step), np.bool_)
+def _blocks_to_redraw(blocks: Blocks, evidence: Observations, user: int) -> Ints:
+    """The blocks in which the user's evidence leaves something to draw.
+
+    A joint block needs two members that are not always watched.
+    """
+    hidden = np.ones(len(blocks.cell_stride), np.bool_)
     for row in range(evidence.offsets[user], evidence.offsets[user + 1]):
         if evidence.kind[row] == HOLD and evidence.time[row] == 0:
             hidden[evidence.variable[row]] = False
         elif evidence.kind[row] == POINT and evidence.time[row] < evidence.end[user]:
             hidden[evidence.variable[row]] = True
-    order, count = np.empty(len(blocks.size), np.int64), 0
+    order = np.empty(len(blocks.size), np.int64)
+    count = 0
     for block in range(len(order)):
-        free = 0
-        for member in blocks.members[block, : listed(blocks.members[block])]:
-            free += hidden[member]
+        hidden_members = 0
+        for member in blocks.members[block, : list_length(blocks.members[block])]:
+            hidden_members += hidden[member]
         order[count] = block
-        count += free > (block >= len(hidden))
+        is_joint = block >= len(hidden)
+        if hidden_members >= (2 if is_joint else 1):
+            count += 1
     return order[:count]
 
 
 @inline_kernel
-def _read(rows: Observations, user: int, path: Path) -> bool:
-    """Take a whole path; of evidence, this gets right the variables that are always watched."""
+def _read_path(rows: Observations, user: int, path: Path) -> bool:
+    """Copy a user's whole path from `rows` into `path`. Returns False if it does not fit.
+
+    If `rows` is partial evidence, only the variables that are always watched come out right.
+    """
     for variable in range(len(path.length)):
-        path.length[variable], path.time[variable, 1] = 1, np.inf
+        path.length[variable] = 1
+        path.time[variable, 1] = np.inf
     for row in range(rows.offsets[user], rows.offsets[user + 1]):
         variable = rows.variable[row]
-        at = path.length[variable]
+        length = path.length[variable]
         if rows.kind[row] == JUMP:
-            if at + 1 == path.time.shape[1]:
+            if length + 1 == path.time.shape[1]:
                 return False
-            path.time[variable, at], path.state[variable, at] = rows.time[row], rows.state[row]
-            path.time[variable, at + 1], path.length[variable] = np.inf, at + 1
-        elif rows.time[row] == 0 and at == 1:
+            path.time[variable, length] = rows.time[row]
+            path.state[variable, length] = rows.state[row]
+            path.time[variable, length + 1] = np.inf
+            path.length[variable] = length + 1
+        elif rows.time[row] == 0 and length == 1:
             path.state[variable, 0] = rows.state[row]
     return True
 
 
 @inline_kernel
-def _write(path: Path, room: Room, out: Observations, user: int) -> bool:
-    """False if the path does not fit."""
-    row, count = out.offsets[user], len(path.length)
-    total = row
-    for variable in range(count):
-        total += path.length[variable]
-    if total > len(out.time):
+def _write_path(path: Path, workspace: Workspace, out: Observations, user: int) -> bool:
+    """Write `path` as the user's rows of `out`, in time order. Returns False if it does not fit."""
+    row = out.offsets[user]
+    variables = len(path.length)
+    stop = row
+    for variable in range(variables):
+        stop += path.length[variable]
+    if stop > len(out.time):
         return False
-    for variable in range(count):
-        out.time[row], out.variable[row], out.kind[row] = 0.0, variable, HOLD
-        out.state[row], room.cursor[variable] = path.state[variable, 0], 1
-        room.cell[variable] = variable
+    all_variables = workspace.cell  # Borrowed, since an inline kernel cannot allocate.
+    for variable in range(variables):
+        out.time[row] = 0.0
+        out.variable[row] = variable
+        out.kind[row] = HOLD
+        out.state[row] = path.state[variable, 0]
+        workspace.cursor[variable] = 1
+        all_variables[variable] = variable
         row += 1
-    for at in range(row, total):
-        moved, out.time[at] = earliest(path, room.cursor, room.cell)
-        out.variable[at], out.kind[at] = moved, JUMP
-        out.state[at] = path.state[moved, room.cursor[moved]]
-        room.cursor[moved] += 1
-    out.offsets[user + 1] = total
+    for jump_row in range(row, stop):
+        moved, out.time[jump_row] = next_jump(path, workspace.cursor, all_variables)
+        out.variable[jump_row] = moved
+        out.kind[jump_row] = JUMP
+        out.state[jump_row] = path.state[moved, workspace.cursor[moved]]
+        workspace.cursor[moved] += 1
+    out.offsets[user + 1] = stop
     return True
 
 
 @inline_kernel
-def _is_possible(posterior: Posterior, rates: Floats, path: Path, room: Room) -> bool:
-    states = room.held
+def _is_possible(posterior: Posterior, rates: Floats, path: Path, workspace: Workspace) -> bool:
+    """Whether every first state of `path` has a positive chance, and every jump a positive rate."""
+    # Both are borrowed, since an inline kernel cannot allocate.
+    states = workspace.watched
+    all_variables = workspace.cell
     for variable in range(len(states)):
-        states[variable], room.cursor[variable] = path.state[variable, 0], 1
-        room.cell[variable] = variable
+        states[variable] = path.state[variable, 0]
+        workspace.cursor[variable] = 1
+        all_variables[variable] = variable
         if posterior.blocks.initial[variable, states[variable]] <= 0:
             return False
     while True:
-        moved, _ = earliest(path, room.cursor, room.cell)
+        moved, _ = next_jump(path, workspace.cursor, all_variables)
         if moved < 0:
             return True
-        after = path.state[moved, room.cursor[moved]]
+        after = path.state[moved, workspace.cursor[moved]]
         if rates[row_cell(posterior.structure, states, moved) + after] <= 0:
             return False
         states[moved] = after
-        room.cursor[moved] += 1
+        workspace.cursor[moved] += 1
 
 
 @inline_kernel
 def _relax(structure: Structure, rates: Floats, share: float, out: Floats) -> None:
     """Give a jump that only some parents' states rule out a share of its greatest rate."""
     for variable in range(len(structure.size)):
-        square, stop = structure.size[variable] ** 2, structure.start[variable + 1]
+        square = structure.size[variable] ** 2
+        stop = structure.start[variable + 1]
         for first in range(structure.start[variable], structure.start[variable] + square):
             greatest = 0.0
             for cell in range(first, stop, square):
@@ -160,30 +190,34 @@ def _relax(structure: Structure, rates: Floats, share: float, out: Floats) -> No
 
 
 @kernel
-def _start(posterior: Posterior, user: int, order: Ints, path: Path, room: Room) -> int:
+def _find_start(
+    posterior: Posterior, user: int, order: Ints, path: Path, workspace: Workspace
+) -> int:
     """Find a path that meets the evidence, by sweeps in which ruled-out jumps are merely rare.
 
     Under those rates each variable can meet its own evidence whatever the others do, or never can.
     """
-    structure, rates = posterior.structure, posterior.rates[min(user, len(posterior.rates) - 1)]
+    structure = posterior.structure
+    rates = posterior.rates[min(user, len(posterior.rates) - 1)]
     for variable in range(len(path.length)):
         # Each variable is first drawn beside neighbours stuck in random states, to disperse chains.
         path.state[variable, 0] = int(uniform(path.random, 0) * structure.size[variable])
-    if not _read(posterior.evidence, user, path):
+    if not _read_path(posterior.evidence, user, path):
         return FULL
     for block in order:
         if block < len(path.length):
             # Its seen jumps need not follow from one another until the gaps between are drawn.
-            path.length[block], path.time[block, 1] = 1, np.inf
+            path.length[block] = 1
+            path.time[block, 1] = np.inf
     relaxed = np.empty_like(rates)
-    for attempt in range(_ATTEMPTS if len(order) else 1):
+    for attempt in range(_START_ATTEMPTS if len(order) else 1):
         # Looser sweeps let a search that is stuck move on.
         _relax(structure, rates, 0.1 ** (1 + (attempt + 5) % 10), relaxed)
-        # A literal True would have Numba compile the sweep twice.
-        outcome = _sweep(posterior, user, relaxed, order, attempt >= 0, path, room)
+        # This is always by inversion. A literal True would have Numba compile the sweep twice.
+        outcome = _sweep(posterior, user, relaxed, order, attempt >= 0, path, workspace)
         if outcome != DONE:
             return outcome
-        if _is_possible(posterior, rates, path, room):
+        if _is_possible(posterior, rates, path, workspace):
             return DONE
     return IMPOSSIBLE
 
@@ -197,28 +231,32 @@ def sample_users(
     invert: bool,
     current: Observations,
     path: Path,
-    room: Room,
+    workspace: Workspace,
     first: int,
     out: Observations,
     impossible: Bools,
 ) -> int:
-    """Write paths from user `first` on, and return the first for whom there was no room.
+    """Sweep each user's path from `current` into `out`, from the user `first` on.
 
     A user is started afresh if their `current` path has no rows, or if the rates rule it out.
+    `impossible` marks the users for whom no path was found. Returns the first user who did not fit
+    in the workspace or in `out`, or else the number of users.
     """
     for user in range(first, len(key)):
         path.random[0] = mix(key[user] ^ mix(seed))
         rates = posterior.rates[min(user, len(posterior.rates) - 1)]
-        order, outcome = _open_blocks(posterior.blocks, posterior.evidence, user), DONE
-        if not _read(current, user, path):
+        order = _blocks_to_redraw(posterior.blocks, posterior.evidence, user)
+        outcome = DONE
+        if not _read_path(current, user, path):
             return user
-        given = current.offsets[user + 1] > current.offsets[user]
-        if not (given and _is_possible(posterior, rates, path, room)):
-            outcome = _start(posterior, user, order, path, room)
-        for _ in range(sweeps if len(order) else 0):
-            if outcome == DONE:
-                outcome = _sweep(posterior, user, rates, order, invert, path, room)
-        if outcome == FULL or not _write(path, room, out, user):
+        has_path = current.offsets[user + 1] > current.offsets[user]
+        if not (has_path and _is_possible(posterior, rates, path, workspace)):
+            outcome = _find_start(posterior, user, order, path, workspace)
+        if len(order):
+            for _ in range(sweeps):
+                if outcome == DONE:
+                    outcome = _sweep(posterior, user, rates, order, invert, path, workspace)
+        if outcome == FULL or not _write_path(path, workspace, out, user):
             return user
         impossible[user] = outcome == IMPOSSIBLE
     return len(key)
@@ -232,34 +270,36 @@ def run_batches(
     invert: bool,
     current: Observations,
     path: Path,
-    room: Room,
+    workspace: Workspace,
     out: Observations,
     sums: Floats,
     squares: Floats,
 ) -> bool:
-    """Take one user's path from `current` to `out` by batches of sweeps; False for want of room.
+    """Take one user's path from `current` to `out` by batches of `sweeps` sweeps each.
 
-    Adds up each sweep's quantities in `sums`, (batches, quantities), and their squares. They are
-    the cells' statistics, then for each variable (times, states) indicators.
+    Each sweep's quantities are added to `sums`, (batches, quantities), and their squares to
+    `squares`. The quantities are the cells' statistics, and then for each variable (times, states)
+    indicators of its state. Returns False if the path outgrows the workspace.
     """
-    structure, user = posterior.structure, len(current.end) - 1
-    order = _open_blocks(posterior.blocks, posterior.evidence, user)
+    structure = posterior.structure
+    user = len(current.end) - 1
+    order = _blocks_to_redraw(posterior.blocks, posterior.evidence, user)
     drawn = np.zeros((1, len(squares)))
-    if not _read(current, user, path):
+    if not _read_path(current, user, path):
         return False
     for batch in range(len(sweeps)):
         for _ in range(sweeps[batch]):
-            outcome = _sweep(posterior, user, posterior.rates[0], order, invert, path, room)
-            if outcome == FULL or not _write(path, room, out, user):
+            outcome = _sweep(posterior, user, posterior.rates[0], order, invert, path, workspace)
+            if outcome == FULL or not _write_path(path, workspace, out, user):
                 return False
             tally_paths(structure, out, drawn)
             quantity = structure.start[-1]
             for variable in range(len(structure.size)):
-                at = 0
+                jump = 0
                 for time in times:
-                    while path.time[variable, at + 1] <= time:
-                        at += 1
-                    drawn[0, quantity + path.state[variable, at]] = 1.0
+                    while path.time[variable, jump + 1] <= time:
+                        jump += 1
+                    drawn[0, quantity + path.state[variable, jump]] = 1.0
                     quantity += structure.size[variable]
             for quantity in range(len(squares)):
                 sums[batch, quantity] += drawn[0, quantity]

@@ -1,7 +1,8 @@
 """The forward pass and the future on the joint space, for many draws of a user's rates at once.
 
-A draw takes a float32 lane. Lanes share one scale, so a lane's total is the weight of its draw.
-Vectors have a row of lanes for each member. A scale of NaN says that float32 would not do.
+Each draw takes one float32 *lane* of a SIMD vector, and a *block* is one vector of draws. Lanes
+share one scale, so a lane's total is the importance weight of its draw. Vectors have a row of lanes
+for each member (see `steps`). A scale of NaN says that float32 would not do.
 """
 
 import math
@@ -11,29 +12,40 @@ import numpy as np
 
 from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.core.observations import POINT, Observations
-from sojourn.kernels.ctbn.joint.steps import Space, Step, link_row, link_waiting, list_members
+from sojourn.kernels.ctbn.joint.steps import (
+    JointSpace,
+    SparseMatrix,
+    link_row,
+    link_waiting,
+    list_members,
+)
 from sojourn.kernels.jit import inline_kernel, kernel
 from sojourn.kernels.lanes import Lanes, filled, lane_max, lane_sum, load, store
 
-_LONGEST_PIECE, _LONGEST_WAIT = 16.0, 1e4
-"""In expected steps. Rounding costs about 1e-7 for each."""
+_LONGEST_PIECE = 16.0
+_LONGEST_WAIT = 1e4
+"""The longest series and the longest wait, in expected steps. Each rounds by about 1e-7."""
+_SERIES_TOLERANCE = 1e-6
 _FAINTEST = 1e-25
 """A member this unlikely could underflow before later evidence picks it."""
 
 
-class Draws(NamedTuple):
+class RateDraws(NamedTuple):
+    """Draws of each user's rates, as factors of their mean."""
+
     mean: Floats
-    """(users, cells), with zeros on the diagonal."""
+    """(users, cells) mean rates, with zeros on the diagonal."""
     edge: Ints
-    """(cells,) the place of each in `factors`, or -1 if it does not vary."""
+    """(cells,) each cell's index among the edges of `factors`, or -1 if its rate does not vary."""
     diagonal: Ints
+    """(cells,) the diagonal cell of each cell's row."""
     factors: Floats
-    """(users, edges, blocks, lanes) of the mean."""
+    """(users, edges, blocks, lanes): each drawn rate over its mean."""
     weight: Floats
-    """(users, blocks, lanes) before any evidence."""
+    """(users, blocks, lanes): each draw's importance weight before any evidence."""
 
 
-class Vectors(NamedTuple):
+class LaneWorkspace(NamedTuple):
     """Scratch space. `rates` has a row of lanes for each cell, and the others for each member."""
 
     rates: Floats
@@ -43,80 +55,98 @@ class Vectors(NamedTuple):
     following: Floats
 
 
-class Weighed(NamedTuple):
-    """Each is (users, blocks, ...), with a block's weights summing to 1."""
+class WeightedBlocks(NamedTuple):
+    """Averages over each block of draws, whose weights are scaled to sum to 1."""
 
     log_scale: Floats
-    """What they were divided by."""
+    """(users, blocks): the log of what the weights were divided by."""
     squares: Floats
-    """The sum of their squares."""
+    """(users, blocks): the sum of the squared weights."""
     belief: Floats
-    """(..., times, joint states)"""
+    """(users, blocks, times, joint states): the weighted mean of the forecasts."""
     variance: Floats
-    """(..., times, events) of an event's chance, were the draws independent."""
+    """(users, blocks, times, events): that of an event's chance, were the draws independent."""
 
 
 @kernel
 def weigh_users(
-    space: Space,
-    draws: Draws,
+    space: JointSpace,
+    draws: RateDraws,
     evidence: Observations,
     known: Ints,
     times: Floats,
     holds: Bools,
-    step: Step,
-    vectors: Vectors,
-    out: Weighed,
+    matrix: SparseMatrix,
+    vectors: LaneWorkspace,
+    out: WeightedBlocks,
 ) -> None:
-    """`known` is each user's last joint state, or -1 to infer it. `holds` is (events, states)."""
+    """Weigh each draw by the user's evidence, and write the forecasts at `times` into `out`.
+
+    `known` is each user's last joint state, or -1 to infer it from the evidence. `holds`, (events,
+    joint states), says where each event holds.
+    """
     users, _, blocks, _ = draws.factors.shape
-    watch, joint = np.empty(len(space.size), np.int64), len(space.initial)
+    watched = np.empty(len(space.size), np.int64)
+    joint_size = len(space.initial)
     for user in range(users):
-        mean, unit = draws.mean[user], 1e-300
+        mean = draws.mean[user]
+        unit = 1e-300
         # Rates are relative to the fastest, so that float32 holds them in any unit of time.
         for rate in mean:
             unit = max(unit, rate)
         for block in range(blocks):
             _set_rates(draws, user, block, unit, vectors.rates)
             weight = load(draws.weight, user * blocks + block)
-            for state in range(joint):
+            for state in range(joint_size):
                 chance = space.initial[state] if known[user] < 0 else 1.0 * (state == known[user])
                 store(vectors.belief, state, weight * chance)
-            row, stop = evidence.offsets[user], evidence.offsets[user + 1]
-            row, count, now, log_scale = row if known[user] < 0 else stop, joint, 0.0, 0.0
-            for variable in range(len(watch)):
-                watch[variable] = -1
+            row = evidence.offsets[user]
+            stop = evidence.offsets[user + 1]
+            if known[user] >= 0:
+                row = stop
+            count = joint_size
+            now = 0.0
+            log_scale = 0.0
+            for variable in range(len(watched)):
+                watched[variable] = -1
             # One loop takes the rows, the end and then the times, so `_wait` is compiled once.
-            for at in range(row, stop + 1 + len(times)):
-                if at <= stop:
-                    until = evidence.time[at] if at < stop else evidence.end[user]
-                    until *= known[user] < 0
+            for index in range(row, stop + 1 + len(times)):
+                if index <= stop:
+                    until = evidence.time[index] if index < stop else evidence.end[user]
+                    if known[user] >= 0:
+                        until = 0.0
                 else:
-                    until = times[at - stop - 1]
+                    until = times[index - stop - 1]
                 if until > now and not math.isnan(log_scale):
-                    link_waiting(space, mean, watch, step)
-                    log_scale += _wait(space, step, vectors, count, (until - now) * unit)
+                    link_waiting(space, mean, watched, matrix)
+                    log_scale += _wait(space, matrix, vectors, count, (until - now) * unit)
                 now = until
-                if at < stop:
-                    variable, state = evidence.variable[at], evidence.state[at]
-                    count = link_row(space, mean, watch, variable, state, evidence.kind[at], step)
-                    log_scale += _observe(step, vectors, count)
-                    watch[variable] = -1 if evidence.kind[at] == POINT else state
-                elif at == stop:
-                    _release(space, watch, step, vectors)
-                    count, now, weight = joint, 0.0, _total(vectors.belief, joint)
+                if index < stop:
+                    variable = evidence.variable[index]
+                    state = evidence.state[index]
+                    count = link_row(
+                        space, mean, watched, variable, state, evidence.kind[index], matrix
+                    )
+                    log_scale += _observe(matrix, vectors, count)
+                    watched[variable] = -1 if evidence.kind[index] == POINT else state
+                elif index == stop:
+                    _release(space, watched, matrix, vectors)
+                    count = joint_size
+                    now = 0.0
+                    weight = _total(vectors.belief, joint_size)
                     total = lane_sum(weight)
                     out.log_scale[user, block] = log_scale + math.log(total)
                     out.squares[user, block] = lane_sum(weight * weight) / total**2
                 else:
-                    place = user, block, at - stop - 1
+                    place = user, block, index - stop - 1
                     _record(vectors.belief, holds, out.belief[place], out.variance[place])
             if math.isnan(log_scale):
                 out.log_scale[user, block] = np.nan
 
 
 @inline_kernel
-def _set_rates(draws: Draws, user: int, block: int, unit: float, rates: Floats) -> None:
+def _set_rates(draws: RateDraws, user: int, block: int, unit: float, rates: Floats) -> None:
+    """Fill `rates`, a row of lanes for each cell, with one block of draws divided by `unit`."""
     _, edges, blocks, _ = draws.factors.shape
     for cell in range(len(draws.edge)):
         store(rates, cell, 0.0)
@@ -152,11 +182,15 @@ def _rescale(source: Floats, count: int, belief: Floats) -> float:
 
 
 @inline_kernel
-def _wait(space: Space, step: Step, vectors: Vectors, count: int, length: float) -> float:
+def _wait(
+    space: JointSpace, matrix: SparseMatrix, vectors: LaneWorkspace, count: int, length: float
+) -> float:
+    """Carry the belief over a wait. Returns the log of what it was divided by, or NaN."""
     rates, belief, stay, term, following = vectors
     greatest = filled(rates, 0.0)
     for member in range(count):
-        joint, leaving = step.members[member], filled(rates, 0.0)
+        joint = matrix.members[member]
+        leaving = filled(rates, 0.0)
         for variable in range(len(space.size)):
             leaving -= load(rates, space.cell[joint, variable] + space.state[joint, variable])
         store(stay, member, leaving)
@@ -166,23 +200,30 @@ def _wait(space: Space, step: Step, vectors: Vectors, count: int, length: float)
         return np.nan
     for member in range(count):
         store(stay, member, fastest - load(stay, member))
-    pieces, log_scale = math.ceil(fastest * length / _LONGEST_PIECE), -fastest * length
+    pieces = math.ceil(fastest * length / _LONGEST_PIECE)
+    log_scale = -fastest * length
     for _ in range(pieces):
         for member in range(count):
             store(term, member, load(belief, member))
-        number, moving = 0, True
+        number = 0
+        moving = True
         while moving:
-            number, excess = number + 1, filled(rates, 0.0)
+            number = number + 1
+            excess = filled(rates, 0.0)
             scale = length / (pieces * number)
             for member in range(count):
                 value = load(stay, member) * load(term, member)
-                for link in range(step.first[member], step.first[member + 1]):
-                    value += load(rates, step.cell[link]) * load(term, step.source[link])
+                for link in range(matrix.first[member], matrix.first[member + 1]):
+                    value += load(rates, matrix.cell[link]) * load(term, matrix.source[link])
                 value *= scale
                 store(following, member, value)
                 store(belief, member, load(belief, member) + value)
-                excess = max(excess, value - 1e-6 * load(belief, member))
-            term, following, moving = following, term, lane_max(excess) > 1e-6 * _FAINTEST
+                excess = max(excess, value - _SERIES_TOLERANCE * load(belief, member))
+            term, following, moving = (
+                following,
+                term,
+                lane_max(excess) > _SERIES_TOLERANCE * _FAINTEST,
+            )
         log_scale += _rescale(belief, count, belief)
         if math.isnan(log_scale):
             break
@@ -190,34 +231,38 @@ def _wait(space: Space, step: Step, vectors: Vectors, count: int, length: float)
 
 
 @inline_kernel
-def _observe(step: Step, vectors: Vectors, count: int) -> float:
+def _observe(matrix: SparseMatrix, vectors: LaneWorkspace, count: int) -> float:
+    """Apply the row of evidence in `matrix`. Returns the log of what the belief was divided by."""
     for member in range(count):
         total = filled(vectors.belief, 0.0)
-        for link in range(step.first[member], step.first[member + 1]):
-            before = load(vectors.belief, step.source[link])
+        for link in range(matrix.first[member], matrix.first[member + 1]):
+            before = load(vectors.belief, matrix.source[link])
             total += (
-                before if step.cell[link] < 0 else before * load(vectors.rates, step.cell[link])
+                before if matrix.cell[link] < 0 else before * load(vectors.rates, matrix.cell[link])
             )
         store(vectors.term, member, total)
     return _rescale(vectors.term, count, vectors.belief)
 
 
 @inline_kernel
-def _release(space: Space, watch: Ints, step: Step, vectors: Vectors) -> None:
+def _release(
+    space: JointSpace, watched: Ints, matrix: SparseMatrix, vectors: LaneWorkspace
+) -> None:
     """Watch nothing from now on, so that every joint state is a member."""
-    count = list_members(space, watch, step.members)
+    count = list_members(space, watched, matrix.members)
     for member in range(count):
         store(vectors.term, member, load(vectors.belief, member))
     for state in range(len(space.initial)):
         store(vectors.belief, state, 0.0)
     for member in range(count):
-        store(vectors.belief, step.members[member], load(vectors.term, member))
-    for variable in range(len(watch)):
-        watch[variable] = -1
+        store(vectors.belief, matrix.members[member], load(vectors.term, member))
+    for variable in range(len(watched)):
+        watched[variable] = -1
 
 
 @inline_kernel
 def _record(belief: Floats, holds: Bools, chances: Floats, variance: Floats) -> None:
+    """Write the lanes' weighted mean into `chances`, and each event's sampling `variance`."""
     total = 0.0
     for state in range(len(chances)):
         chances[state] = lane_sum(load(belief, state))
@@ -226,10 +271,11 @@ def _record(belief: Floats, holds: Bools, chances: Floats, variance: Floats) -> 
         chances[state] /= total
     weight = _total(belief, len(chances))
     for event in range(len(holds)):
-        mass, chance = filled(belief, 0.0), 0.0
+        mass = filled(belief, 0.0)
+        chance = 0.0
         for state in range(len(chances)):
             if holds[event, state]:
                 mass += load(belief, state)
                 chance += chances[state]
-        miss = mass - weight * chance
-        variance[event] = lane_sum(miss * miss) / total**2
+        residual = mass - weight * chance
+        variance[event] = lane_sum(residual * residual) / total**2

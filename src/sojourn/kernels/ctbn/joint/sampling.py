@@ -7,82 +7,102 @@ import numpy as np
 from sojourn.core.arrays import Bools, Floats, Keys
 from sojourn.core.observations import Observations
 from sojourn.kernels.ctbn.forward import choose, uniform
-from sojourn.kernels.ctbn.joint.filtering import ROW, WALKS, filter_user
-from sojourn.kernels.ctbn.joint.steps import Space, Step, expand, gather, link_row, link_waiting
+from sojourn.kernels.ctbn.joint.filtering import ROW, WITHOUT_SQUARING, filter_user
+from sojourn.kernels.ctbn.joint.steps import (
+    JointSpace,
+    SparseMatrix,
+    expand,
+    gather,
+    link_row,
+    link_waiting,
+)
 from sojourn.kernels.jit import inline_kernel, kernel
 
 
 @kernel
 def sample_users(
-    space: Space, rates: Floats, evidence: Observations, streams: Keys, step: Step
+    space: JointSpace, rates: Floats, evidence: Observations, streams: Keys, matrix: SparseMatrix
 ) -> tuple[Floats, Bools]:
-    """Draw a path for each of `streams`, (users, draws). Also says which users are impossible.
+    """Draw a posterior path for each of `streams`, (users, draws).
 
-    Each path comes last row first, as (path, time, cell of the jump), and then (path, 0, -1 - its
-    first joint state). The paths of one user are interleaved.
+    Returns a (3, rows) array, and which users' evidence is impossible. A path's jumps come last
+    first, as (path, time, cell of the jump), and then comes (path, 0, -1 - its first joint state).
+    The paths of one user are interleaved.
     """
     users, draws = streams.shape
-    watch, looks = np.empty(len(space.size), np.int64), np.empty(0)
-    impossible, at = np.zeros(users, np.bool_), np.empty(draws, np.int64)
-    rows, sums = [(0, 0.0, 0) for _ in range(0)], np.empty(len(space.initial))
+    watched = np.empty(len(space.size), np.int64)
+    marginal_times = np.empty(0)
+    impossible = np.zeros(users, np.bool_)
+    current = np.empty(draws, np.int64)
+    rows = [(0, 0.0, 0) for _ in range(0)]
+    sums = np.empty(len(space.initial))
     for user in range(users):
-        own, stream = rates[min(user, len(rates) - 1)], streams[user]
-        _, refused, belief, tape = filter_user(
-            space, own, evidence, user, looks, watch, step, WALKS
+        user_rates = rates[min(user, len(rates) - 1)]
+        stream = streams[user]
+        _, impossible_row, belief, tape = filter_user(
+            space, user_rates, evidence, user, marginal_times, watched, matrix, WITHOUT_SQUARING
         )
-        impossible[user] = refused >= 0
+        impossible[user] = impossible_row >= 0
         if impossible[user]:
             continue
         for draw in range(draws):
-            at[draw] = choose(belief, uniform(stream, draw))
+            current[draw] = choose(belief, uniform(stream, draw))
         for index in range(len(tape) - 1, -1, -1):
-            what, row, held, start, length, before = tape[index]
+            action, row, watched_before, start, length, before = tape[index]
             count = len(before)
-            if what == ROW:
-                variable, state = evidence.variable[row], evidence.state[row]
-                watch[variable] = held
-                link_row(space, own, watch, variable, state, evidence.kind[row], step)
+            if action == ROW:
+                variable = evidence.variable[row]
+                state = evidence.state[row]
+                watched[variable] = watched_before
+                link_row(space, user_rates, watched, variable, state, evidence.kind[row], matrix)
                 for draw in range(draws):
-                    luck = uniform(stream, draw) * gather(step, before, at[draw])
-                    link = _choose_link(step, before, at[draw], luck)
-                    at[draw] = step.source[link]
-                    if step.cell[link] >= 0:
-                        rows.append((user * draws + draw, start, step.cell[link]))
+                    threshold = uniform(stream, draw) * gather(matrix, before, current[draw])
+                    link = _choose_link(matrix, before, current[draw], threshold)
+                    current[draw] = matrix.source[link]
+                    if matrix.cell[link] >= 0:
+                        rows.append((user * draws + draw, start, matrix.cell[link]))
             elif count > 1:
-                link_waiting(space, own, watch, step)
-                last = expand(step, before, length, sums)
+                link_waiting(space, user_rates, watched, matrix)
+                last = expand(matrix, before, length, sums)
                 for draw in range(draws):
-                    member, back = at[draw], 0.0
-                    chances = step.terms[member : (last + 1) * count : count]
+                    member = current[draw]
+                    log_share = 0.0
+                    chances = matrix.terms[member : (last + 1) * count : count]
                     steps = choose(chances, uniform(stream, draw) * sums[member])
                     for number in range(steps, 0, -1):
                         # The log of the greatest of `number` uniform shares of the time left.
-                        back += math.log(uniform(stream, draw)) / number
-                        term = step.terms[(number - 1) * count : number * count]
-                        luck = uniform(stream, draw) * step.terms[number * count + member]
-                        luck = luck * number / length - step.stay[member] * term[member]
-                        link = _choose_link(step, term, member, luck)
+                        log_share += math.log(uniform(stream, draw)) / number
+                        term = matrix.terms[(number - 1) * count : number * count]
+                        threshold = uniform(stream, draw) * matrix.terms[number * count + member]
+                        threshold = threshold * number / length - matrix.stay[member] * term[member]
+                        link = _choose_link(matrix, term, member, threshold)
                         if link >= 0:
-                            member = np.int64(step.source[link])
-                            time = start + length * math.exp(back)
-                            rows.append((user * draws + draw, time, step.cell[link]))
-                    at[draw] = member
+                            member = np.int64(matrix.source[link])
+                            time = start + length * math.exp(log_share)
+                            rows.append((user * draws + draw, time, matrix.cell[link]))
+                    current[draw] = member
         for draw in range(draws):
-            rows.append((user * draws + draw, 0.0, -1 - at[draw]))
+            rows.append((user * draws + draw, 0.0, -1 - current[draw]))
     out = np.empty((3, len(rows)))
     for index, (path, time, cell) in enumerate(rows):
-        out[0, index], out[1, index], out[2, index] = path, time, cell
+        out[0, index] = path
+        out[1, index] = time
+        out[2, index] = cell
     return out, impossible
 
 
 @inline_kernel
-def _choose_link(step: Step, belief: Floats, target: int, left: float) -> int:
-    """The link into `target` at which their running sum passes `left`; -1 if that is negative."""
+def _choose_link(matrix: SparseMatrix, belief: Floats, target: int, threshold: float) -> int:
+    """The link into `target` at which the flows from `belief` add up to more than `threshold`.
+
+    The result is -1 if `threshold` is negative.
+    """
     chosen = -1
-    for link in range(step.first[target], step.first[target + 1]):
-        if left < 0:
+    for link in range(matrix.first[target], matrix.first[target + 1]):
+        if threshold < 0:
             break
-        chance = step.weight[link] * belief[step.source[link]]
+        chance = matrix.weight[link] * belief[matrix.source[link]]
         if chance > 0:
-            chosen, left = link, left - chance
+            chosen = link
+            threshold = threshold - chance
     return chosen
