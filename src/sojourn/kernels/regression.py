@@ -1,4 +1,8 @@
-"""From coefficients to each row's parameters, and from rows' derivatives back to coefficients."""
+"""The linear algebra of regressions: from coefficients to rows' parameters, and back.
+
+A design is (columns, rows). A line is the coefficients of one parameter, one per column. A set is
+one complete choice of coefficients, such as one segment's.
+"""
 
 import numpy as np
 
@@ -6,16 +10,19 @@ from sojourn.core.arrays import Floats
 from sojourn.kernels.jit import inline_kernel, kernel, vector_kernel
 from sojourn.kernels.lanes import NARROW, Lanes, filled, lane_sum, load
 
-# So many rows of every column stay in the processor's cache.
+# This many rows of every column stay in the processor's cache.
 _TILE = 256
-_STRIDE = _TILE // NARROW
+_VECTORS_PER_TILE = _TILE // NARROW
 
-Four = tuple[Lanes, Lanes, Lanes, Lanes]
+FourVectors = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 @kernel
 def linear(coefficients: Floats, design: Floats) -> Floats:
-    """`coefficients @ design`. Unlike in BLAS, no row's rounding depends on the other rows."""
+    """Return `coefficients @ design`, which is (lines, rows).
+
+    Unlike in BLAS, no row's rounding depends on the other rows.
+    """
     columns, rows = design.shape
     result = np.zeros((len(coefficients), rows), design.dtype)
     for start in range(0, rows, 4 * _TILE):
@@ -29,25 +36,26 @@ def linear(coefficients: Floats, design: Floats) -> Floats:
 
 
 @inline_kernel
-def _dot(one: Floats, other: Floats) -> float:
+def _dot(left: Floats, right: Floats) -> float:
     total = 0.0
-    for row in range(len(one)):
-        total += one[row] * other[row]
+    for row in range(len(left)):
+        total += left[row] * right[row]
     return total
 
 
 @inline_kernel
-def _product(one: Floats, other: Floats, third: Floats, out: Floats) -> float:
-    """Writes the product of three arrays, and returns its sum."""
+def _product(first: Floats, second: Floats, third: Floats, out: Floats) -> float:
+    """Write the elementwise product of three arrays to `out`, and return its sum."""
     total = 0.0
-    for row in range(len(one)):
-        out[row] = product = one[row] * other[row] * third[row]
+    for row in range(len(first)):
+        out[row] = product = first[row] * second[row] * third[row]
         total += product
     return total
 
 
 @inline_kernel
-def _add_times(sums: Four, factor: Lanes, values: Four) -> Four:
+def _add_times(sums: FourVectors, factor: Lanes, values: FourVectors) -> FourVectors:
+    """Return `sums + factor * values`, for each of the four."""
     return (
         sums[0] + factor * values[0],
         sums[1] + factor * values[1],
@@ -57,32 +65,34 @@ def _add_times(sums: Four, factor: Lanes, values: Four) -> Four:
 
 
 @inline_kernel
-def _load_four(tile: Floats, column: int, part: int) -> Four:
-    at = column * _STRIDE + part
-    second, third = at + _STRIDE, at + 2 * _STRIDE
-    return load(tile, at), load(tile, second), load(tile, third), load(tile, third + _STRIDE)
+def _load_four(tile: Floats, column: int, vector: int) -> FourVectors:
+    """Load the same vector of rows from four consecutive columns of a tile."""
+    first = column * _VECTORS_PER_TILE + vector
+    second, third = first + _VECTORS_PER_TILE, first + 2 * _VECTORS_PER_TILE
+    return (
+        load(tile, first),
+        load(tile, second),
+        load(tile, third),
+        load(tile, third + _VECTORS_PER_TILE),
+    )
 
 
 @inline_kernel
 def _add_cross_products(weighted: Floats, tile: Floats, rows: int, out: Floats) -> None:
     """Add `weighted @ tile.T` to the lower triangle of `out`, but for the first column.
 
-    Four columns meet four at a time, so that sixteen sums stay in registers.
+    FourVectors columns meet four at a time, so that sixteen sums stay in registers.
     """
     zero = filled(tile, 0.0)
     for i in range(1, len(tile), 4):
         for j in range(1, i + 1, 4):
             first = second = third = fourth = zero, zero, zero, zero
-            for part in range(-(-rows // NARROW)):
-                left, right = _load_four(weighted, i, part), _load_four(tile, j, part)
-                first, second = (
-                    _add_times(first, left[0], right),
-                    _add_times(second, left[1], right),
-                )
-                third, fourth = (
-                    _add_times(third, left[2], right),
-                    _add_times(fourth, left[3], right),
-                )
+            for vector in range(-(-rows // NARROW)):
+                left, right = _load_four(weighted, i, vector), _load_four(tile, j, vector)
+                first = _add_times(first, left[0], right)
+                second = _add_times(second, left[1], right)
+                third = _add_times(third, left[2], right)
+                fourth = _add_times(fourth, left[3], right)
             for down, sums in enumerate((first, second, third, fourth)):
                 for across, total in enumerate(sums):
                     out[i + down, j + across] += lane_sum(total)
@@ -92,39 +102,45 @@ def _add_cross_products(weighted: Floats, tile: Floats, rows: int, out: Floats) 
 def accumulate(
     terms: Floats, weights: Floats, design: Floats, size: int, width: int
 ) -> tuple[Floats, Floats, Floats]:
-    """For each set, the weighted sum of rows: the value, gradient and Hessian by coefficients.
+    """Sum rows' weighted terms into each set's value, gradient and Hessian by coefficients.
 
     `terms` is as `block_terms` gives it for `size` parameters, `weights` is (sets, rows) and
     `design` is (columns, rows), the first all ones. Results are padded to `width` parameters.
     """
-    sets, (columns, rows) = len(terms), design.shape
+    sets = len(terms)
+    columns, rows = design.shape
     value, gradient = np.zeros(sets), np.zeros((sets, width * columns))
     hessian = np.zeros((sets, width * columns, width * columns))
-    padded, pairs = 1 + (columns + 2) // 4 * 4, size * (size + 1) // 2
+    padded = 1 + (columns + 2) // 4 * 4  # The intercept, then whole groups of four columns.
+    pairs = size * (size + 1) // 2
     tile, weighted = np.zeros((padded, _TILE)), np.zeros((padded, _TILE))
-    bends = np.zeros((sets, pairs, padded, padded))
+    curvatures = np.zeros((sets, pairs, padded, padded))
     for start in range(0, rows, _TILE):
         stop = min(start + _TILE, rows)
         for i in range(1, columns):
             for row in range(_TILE):
                 tile[i, row] = design[i, np.uint64(start + row)] if row < stop - start else 0.0
-        for index in range(sets):
-            weight = weights[index, start:stop]
-            value[index] += _dot(weight, terms[index, 0, start:stop])
+        for set_index in range(sets):
+            weight = weights[set_index, start:stop]
+            value[set_index] += _dot(weight, terms[set_index, 0, start:stop])
             for line in range(size + pairs):
-                term = terms[index, 1 + line, start:stop]
+                term = terms[set_index, 1 + line, start:stop]
                 for i in range(columns):
                     total = _product(weight, design[i, start:stop], term, weighted[i])
                     if line < size:
-                        gradient[index, line * columns + i] += total
+                        gradient[set_index, line * columns + i] += total
                     else:
-                        bends[index, line - size, i, 0] += total
+                        curvatures[set_index, line - size, i, 0] += total
                 if line >= size:
-                    _add_cross_products(weighted, tile, stop - start, bends[index, line - size])
-    for index in range(sets):
+                    _add_cross_products(
+                        weighted, tile, stop - start, curvatures[set_index, line - size]
+                    )
+    # Unpack the lower triangles: a and b index parameters, and i and j index columns.
+    for set_index in range(sets):
         for one in range(size * columns):
             for other in range(one + 1):
-                (a, i), (b, j) = divmod(one, columns), divmod(other, columns)
-                bend = bends[index, a * (a + 1) // 2 + b, max(i, j), min(i, j)]
-                hessian[index, one, other] = hessian[index, other, one] = bend
+                a, i = divmod(one, columns)
+                b, j = divmod(other, columns)
+                curvature = curvatures[set_index, a * (a + 1) // 2 + b, max(i, j), min(i, j)]
+                hessian[set_index, one, other] = hessian[set_index, other, one] = curvature
     return value, gradient, hessian

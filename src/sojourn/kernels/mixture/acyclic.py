@@ -2,6 +2,8 @@
 
 No state is entered twice, so the time spent in each is independent of the path that led there, and
 arrivals follow from convolutions taken in topological `order`.
+
+`mean` and `spread` are (users, edges), as in `Mixing`, and `start` is (users, states).
 """
 
 import math
@@ -18,6 +20,8 @@ TOLERANCE = 1e-5
 
 # Smaller terms are dropped, before their products turn subnormal and slow.
 _NEGLIGIBLE = 1e-150
+# Below this, three terms of a series replace the logarithm.
+_SERIES_LIMIT = 1e-4
 
 
 @kernel
@@ -30,8 +34,9 @@ def step_acyclic(
     horizons: Floats,
     out: Floats,
 ) -> None:
-    """Discrete time (Proposition 1). Fills `out` (users, horizons, states)."""
-    states, periods = len(order), int(horizons[-1]) + 1
+    """Fill `out` (users, horizons, states) in discrete time, by the paper's Proposition 1."""
+    states = len(order)
+    periods = int(horizons[-1]) + 1
     arrivals = np.empty((states, periods))
     present = np.empty(periods)
     # By time since arrival: the chance of still being there, or of having just made each move.
@@ -44,6 +49,7 @@ def step_acyclic(
         for state in order:
             first, last = moves.leaving[state], moves.leaving[state + 1]
             if last - first == 1 and moves.target[first] == state:
+                # The state is absorbing, so it keeps all arrivals.
                 total = 0.0
                 for period in range(periods):
                     total += arrivals[state, period]
@@ -58,26 +64,26 @@ def step_acyclic(
                         edge, target = moves.edge[move], moves.target[move]
                         taken = stick
                         if edge >= 0:
-                            # Each stay so far passed the earlier sticks and took the state's own.
+                            # Each stay so far passed the earlier sticks and took the stay's stick.
                             share = mean[user, edge]
-                            seen = period * spread[user, edge] * (target <= state)
-                            stick /= 1 + seen
-                            taken = stick * (share + seen * (target == state))
-                            stick *= 1 - share + seen * (target < state)
+                            evidence = period * spread[user, edge] * (target <= state)
+                            stick /= 1 + evidence
+                            taken = stick * (share + evidence * (target == state))
+                            stick *= 1 - share + evidence * (target < state)
                         response[move - first, period] = taken
                         if target == state and taken > _NEGLIGIBLE:
                             staying = taken
-                _spread_out(arrivals[state], response[last - first], present)
+                _add_convolution(arrivals[state], response[last - first], present)
                 for move in range(first, last):
                     if moves.target[move] != state:
                         later = arrivals[moves.target[move], 1:]
-                        _spread_out(arrivals[state], response[move - first], later)
-            for index in range(len(horizons)):
-                out[user, index, state] = present[int(horizons[index])]
+                        _add_convolution(arrivals[state], response[move - first], later)
+            for horizon in range(len(horizons)):
+                out[user, horizon, state] = present[int(horizons[horizon])]
 
 
 @inline_kernel
-def _spread_out(arrivals: Floats, response: Floats, total: Floats) -> None:
+def _add_convolution(arrivals: Floats, response: Floats, total: Floats) -> None:
     """Add the convolution of `arrivals` and `response` to `total`."""
     for period in range(len(total)):
         mass = arrivals[period]
@@ -88,7 +94,7 @@ def _spread_out(arrivals: Floats, response: Floats, total: Floats) -> None:
 
 
 @inline_kernel
-def _combine(weights: Floats, row: int, terms: Floats, total: Floats) -> None:
+def _weighted_sum(weights: Floats, row: int, terms: Floats, total: Floats) -> None:
     """Set `total` to the sum over i of `weights[row, i] * terms[i]`."""
     blocks = total.size // NARROW
     for block in range(blocks):
@@ -100,8 +106,10 @@ def _combine(weights: Floats, row: int, terms: Floats, total: Floats) -> None:
 
 
 @inline_kernel
-def _stay(moves: Moves, mean: Floats, spread: Floats, user: int, state: int, span: float) -> float:
-    """The chance of no jump out of `state` within `span`, the rates integrated out."""
+def _stay_probability(
+    moves: Moves, mean: Floats, spread: Floats, user: int, state: int, span: float
+) -> float:
+    """Return the chance of no jump out of `state` within `span`, the rates integrated out."""
     hazard = 0.0
     for move in range(moves.leaving[state], moves.leaving[state + 1]):
         edge = moves.edge[move]
@@ -109,7 +117,7 @@ def _stay(moves: Moves, mean: Floats, spread: Floats, user: int, state: int, spa
             jumps = mean[user, edge] * span
             scaled = jumps * spread[user, edge]
             # This is log1p(scaled) / spread to 12 digits, at a third of the cost, and has a limit.
-            if scaled > 1e-4:
+            if scaled > _SERIES_LIMIT:
                 hazard += math.log(1 + scaled) / spread[user, edge]
             else:
                 hazard += jumps * (1 - scaled * (1 / 2 - scaled * (1 / 3)))
@@ -130,21 +138,24 @@ def span_acyclic(
     users: Ints,
     out: Floats,
 ) -> None:
-    """Continuous time, for some `users` and the horizons that `wanted` (users, horizons) marks.
+    """Solve in continuous time, for the listed `users` and the horizons that `wanted` marks.
 
-    A user's time is multiplied by their `pace`, and functions of it are held at the nodes of a
-    Chebyshev `grid`. Where that meets TOLERANCE, `out` is filled and `wanted` is cleared.
+    `wanted` is (users, horizons). A user's time is multiplied by their `pace`, and functions of it
+    are held at the nodes of a `grid` from `chebyshev_grid`. Where that meets TOLERANCE, `out`
+    (users, horizons, states) is filled and `wanted` is cleared.
     """
     times, convolution, transform = grid
     states, nodes = len(order), len(times)
+    # The chance of having entered each state by each node's time.
     entered = np.empty((states, nodes))
     # The chance of having moved into a state and being still there; and its Chebyshev series.
     present, series = np.empty((1, nodes)), np.empty((states, nodes))
     staying, density, flow = np.empty(nodes), np.empty((1, nodes)), np.empty(nodes)
     operator = np.empty((nodes, nodes))
-    width = math.log1p(times[-1])
+    log_end = math.log1p(times[-1])
     for user in users:
-        error, unit = 0.0, 1 / pace[user]
+        error = 0.0
+        unit = 1 / pace[user]
         for state in range(states):
             for node in range(nodes):
                 entered[state, node] = start[user, state]
@@ -154,9 +165,11 @@ def span_acyclic(
                 present[0, node] = entered[state, node] - start[user, state]
             if last - first > 1 and entered[state, nodes - 1] != 0:
                 for node in range(nodes):
-                    staying[node] = _stay(moves, mean, spread, user, state, times[node] * unit)
+                    staying[node] = _stay_probability(
+                        moves, mean, spread, user, state, times[node] * unit
+                    )
                     present[0, node] += start[user, state] * (1 - staying[node])
-                _combine(entered, state, convolution, operator)
+                _weighted_sum(entered, state, convolution, operator)
                 for move in range(first, last):
                     edge, target = moves.edge[move], moves.target[move]
                     if edge < 0:
@@ -165,11 +178,11 @@ def span_acyclic(
                     fading = rate * spread[user, edge]
                     for node in range(nodes):
                         density[0, node] = staying[node] * rate / (1 + fading * times[node])
-                    _combine(density, 0, operator, flow)
+                    _weighted_sum(density, 0, operator, flow)
                     for node in range(nodes):
                         entered[target, node] += flow[node]
                         present[0, node] -= flow[node]
-            _combine(present, 0, transform, flow)
+            _weighted_sum(present, 0, transform, flow)
             for node in range(nodes):
                 series[state, node] = flow[node]
             # A series that has not died out, or exits that sum to more than 1, need more nodes.
@@ -177,11 +190,13 @@ def span_acyclic(
         if not error < TOLERANCE:
             continue
 
-        for index in range(len(horizons)):
-            if not wanted[user, index]:
+        for horizon in range(len(horizons)):
+            if not wanted[user, horizon]:
                 continue
-            wanted[user, index] = False
-            flow[0], flow[1] = 1.0, 2 * math.log1p(horizons[index] * pace[user]) / width - 1
+            wanted[user, horizon] = False
+            # `flow` is reused for the Chebyshev polynomials at the horizon.
+            flow[0] = 1.0
+            flow[1] = 2 * math.log1p(horizons[horizon] * pace[user]) / log_end - 1
             for node in range(2, nodes):
                 flow[node] = 2 * flow[1] * flow[node - 1] - flow[node - 2]
             for state in range(states):
@@ -191,5 +206,7 @@ def span_acyclic(
                 # Those who never moved have a closed form, which keeps a small chance precise.
                 unmoved = start[user, state]
                 if unmoved > 0:
-                    unmoved *= _stay(moves, mean, spread, user, state, horizons[index])
-                out[user, index, state] = unmoved + max(lane_sum(moved), 0.0)
+                    unmoved *= _stay_probability(
+                        moves, mean, spread, user, state, horizons[horizon]
+                    )
+                out[user, horizon, state] = unmoved + max(lane_sum(moved), 0.0)

@@ -12,7 +12,9 @@ class Moves(NamedTuple):
     """
 
     source: Ints
+    """(moves,) the state that each move leaves."""
     target: Ints
+    """(moves,) the state that each move enters."""
     edge: Ints
     """The move's column in the parameters, or -1 for the one per state that takes the rest."""
     leaving: Ints

@@ -5,12 +5,12 @@ import math
 from sojourn.kernels.jit import kernel
 
 # Beyond this many factors, four terms of Stirling's series are good to 1e-13.
-_SHORT = 12
+_DIRECT_FACTORS = 12
 
 
 @kernel
 def log1p_ratio(z: float) -> tuple[float, float]:
-    """`log(1 + z) / z`, and by how much that exceeds `1 / (1 + z)`, for z >= 0."""
+    """Return `log(1 + z) / z`, and by how much that exceeds `1 / (1 + z)`, for z >= 0."""
     if z < 1e-3:
         # Subtraction would leave nothing of the excess, which is about z / 2.
         excess = z * (1 / 2 - z * (2 / 3 - z * (3 / 4 - z * (4 / 5 - z * 5 / 6))))
@@ -21,7 +21,7 @@ def log1p_ratio(z: float) -> tuple[float, float]:
 
 @kernel
 def _euler_maclaurin(x: float, n: float) -> tuple[float, float, float]:
-    """`log_rising` for large n, up to terms that do not depend on n."""
+    """Return `log_rising` for large n, up to terms that do not depend on n."""
     z = n * x
     ratio, excess = log1p_ratio(z)
     q = 1 / (1 + z)
@@ -39,22 +39,22 @@ def _euler_maclaurin(x: float, n: float) -> tuple[float, float, float]:
 
 @kernel
 def log_rising(x: float, n: float) -> tuple[float, float, float]:
-    """The sum of `log(1 + i x)` over whole i < n, and its first two derivatives by log x.
+    """Return the sum of `log(1 + i x)` over whole i < n, and two derivatives by log x.
 
     That is `lgamma(1 / x + n) - lgamma(1 / x) + n log x`, at a cost that does not grow with n.
     """
     if n < 2 or x == 0:
         return 0.0, 0.0, 0.0
     product, slope, curvature = 1.0, 0.0, 0.0
-    for i in range(1, min(int(n), _SHORT)):
+    for i in range(1, min(int(n), _DIRECT_FACTORS)):
         z = i * x
         q = 1 / (1 + z)
         product *= 1 + z
         slope += z * q
         curvature += z * q * q
     value = math.log(product)
-    if n > _SHORT:
-        upper, lower = _euler_maclaurin(x, n), _euler_maclaurin(x, float(_SHORT))
+    if n > _DIRECT_FACTORS:
+        upper, lower = _euler_maclaurin(x, n), _euler_maclaurin(x, float(_DIRECT_FACTORS))
         value += upper[0] - lower[0]
         slope += upper[1] - lower[1]
         curvature += upper[2] - lower[2]

@@ -1,4 +1,7 @@
-"""A mixture as a Pólya urn: with the chain integrated out, each move makes itself more likely."""
+"""A mixture as a Pólya urn: with the chain integrated out, each move makes itself more likely.
+
+`mean` and `spread` are (users, edges), as in `Mixing`.
+"""
 
 import math
 
@@ -14,20 +17,33 @@ MOST_VISITS = 10_000_000
 
 
 @inline_kernel
-def _share(mean: float, spread: float, taken: float, offered: float) -> float:
-    """The chance of taking a stick, having taken it in `taken` of `offered` times."""
-    return (mean + taken * spread) / (1 + offered * spread)
+def _share(mean: float, spread: float, count: float, exposure: float) -> float:
+    """Return the chance of taking an edge, having taken it in `count` of `exposure` chances."""
+    return (mean + count * spread) / (1 + exposure * spread)
 
 
 @inline_kernel
 def _step(
-    moves: Moves, mean: Floats, spread: Floats, state: int, seen: int, mass: float, out: Floats
+    moves: Moves,
+    mean: Floats,
+    spread: Floats,
+    state: int,
+    earlier_target: int,
+    mass: float,
+    out: Floats,
 ) -> None:
-    """Add a step from `state` to `out`. It was left once before, for `seen`, or never if -1."""
+    """Add one step of `mass` from `state` to `out` (states,).
+
+    `earlier_target` is where the user's one earlier move from `state` led, or -1 if there was none.
+    """
     for move in range(moves.leaving[state], moves.leaving[state + 1]):
         edge, target = moves.edge[move], moves.target[move]
         share = (
-            1.0 if edge < 0 else _share(mean[edge], spread[edge], target == seen, target <= seen)
+            1.0
+            if edge < 0
+            else _share(
+                mean[edge], spread[edge], target == earlier_target, target <= earlier_target
+            )
         )
         out[target] += mass * share
         mass *= 1 - share
@@ -37,30 +53,41 @@ def _step(
 def first_steps(moves: Moves, mean: Floats, spread: Floats, start: Floats, out: Floats) -> None:
     """Add to `out` (users, 3, states) the exact distributions after 0, 1 and 2 periods."""
     users, states = start.shape
-    first = np.empty(states)
+    after_one = np.empty(states)
     for user in range(users):
         for origin in range(states):
             if start[user, origin] == 0:
                 continue
             out[user, 0, origin] = start[user, origin]
-            first[:] = 0.0
-            _step(moves, mean[user], spread[user], origin, -1, start[user, origin], first)
+            after_one[:] = 0.0
+            _step(moves, mean[user], spread[user], origin, -1, start[user, origin], after_one)
             for state in range(states):
-                out[user, 1, state] += first[state]
-                seen = state if state == origin else -1
-                _step(moves, mean[user], spread[user], state, seen, first[state], out[user, 2])
+                out[user, 1, state] += after_one[state]
+                earlier_target = state if state == origin else -1
+                _step(
+                    moves,
+                    mean[user],
+                    spread[user],
+                    state,
+                    earlier_target,
+                    after_one[state],
+                    out[user, 2],
+                )
 
 
 @kernel
 def choose(chances: Floats, key: Keys, seed: np.uint64, purpose: int) -> Ints:
-    """(users,) a column of `chances` for each, independently for each `purpose`."""
+    """Draw a column of `chances` (users, options) for each user.
+
+    Draws with a different `purpose` are independent of each other, and of those of `walk`.
+    """
     chosen = np.zeros(len(key), np.int64)
     for user in range(len(key)):
-        luck = uniform_at(mix(key[user] ^ mix(seed)), -1 - purpose)
+        uniform = uniform_at(mix(key[user] ^ mix(seed)), -1 - purpose)
         for column in range(chances.shape[1]):
-            if luck >= 0 and chances[user, column] > 0:
+            if uniform >= 0 and chances[user, column] > 0:
                 chosen[user] = column
-                luck -= chances[user, column]
+                uniform -= chances[user, column]
     return chosen
 
 
@@ -76,7 +103,9 @@ def walk(
     seed: np.uint64,
     out: Floats,
 ) -> int:
-    """Fill `out` (visits, 3) with user, time of entry and state, as far as there is room.
+    """Simulate a path for each user, from their `start` state up to `horizon`.
+
+    Fills `out` (visits, 3) with user, time of entry and state, as far as there is room.
 
     Returns the number of visits, or -1 if a path is longer than MOST_VISITS.
     """
@@ -84,36 +113,48 @@ def walk(
     visits = 0
     for user in range(len(start)):
         counts[:], exposure[:] = 0.0, 0.0
-        stream, draw, begun = mix(key[user] ^ mix(seed)), 0, visits
-        time, state, before = 0.0, start[user], -1
+        stream = mix(key[user] ^ mix(seed))
+        draw = 0
+        first_visit = visits
+        time = 0.0
+        state, previous = start[user], -1
         while time <= horizon:
-            if state != before:
+            if state != previous:
                 if visits < len(out):
                     out[visits, 0], out[visits, 1], out[visits, 2] = user, time, state
                 visits += 1
-                if visits - begun > MOST_VISITS:
+                if visits - first_visit > MOST_VISITS:
                     return -1
             first, last = moves.leaving[state], moves.leaving[state + 1]
-            wait, chosen = math.inf if continuous else 1.0, last - 1
+            wait = math.inf if continuous else 1.0
+            chosen = last - 1
             for move in range(first, last):
                 edge = moves.edge[move]
                 if edge < 0:
                     continue
                 draw += 1
-                luck, level, width = uniform_at(stream, draw), mean[user, edge], spread[user, edge]
+                uniform = uniform_at(stream, draw)
+                edge_mean, edge_spread = mean[user, edge], spread[user, edge]
                 if continuous:
                     # Each edge has a Lomax clock, and the first to ring wins.
-                    shape = max(width / (1 + width * counts[edge]), 1e-100)
-                    rate = level * (1 + width * counts[edge]) / (1 + width * level * exposure[edge])
-                    rings = math.expm1(-shape * math.log(luck)) / shape / rate
-                    if rings < wait:
-                        wait, chosen = rings, move
-                elif luck < _share(level, width, counts[edge], exposure[edge]):
+                    inverse_shape = max(edge_spread / (1 + edge_spread * counts[edge]), 1e-100)
+                    rate = (
+                        edge_mean
+                        * (1 + edge_spread * counts[edge])
+                        / (1 + edge_spread * edge_mean * exposure[edge])
+                    )
+                    ring_time = (
+                        math.expm1(-inverse_shape * math.log(uniform)) / inverse_shape / rate
+                    )
+                    if ring_time < wait:
+                        wait, chosen = ring_time, move
+                elif uniform < _share(edge_mean, edge_spread, counts[edge], exposure[edge]):
                     chosen = move
                     break
             for move in range(first, last if continuous else chosen + 1):
                 if moves.edge[move] >= 0:
                     exposure[moves.edge[move]] += wait
                     counts[moves.edge[move]] += move == chosen
-            time, state, before = time + wait, moves.target[chosen], state
+            time += wait
+            state, previous = moves.target[chosen], state
     return visits
