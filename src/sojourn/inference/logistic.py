@@ -1,4 +1,4 @@
-"""Weighted logistic regression, with ridges that the evidence chooses."""
+"""Weighted logistic regression, with ridge penalties chosen by the marginal likelihood."""
 
 from dataclasses import dataclass
 
@@ -14,22 +14,28 @@ _PRIOR_COEFFICIENTS = 1.0
 
 @dataclass(frozen=True, eq=False)
 class Logistic:
+    """The data of one regression. A `point` holds a coefficient for each column of the design."""
+
     design: Floats
     """(columns, rows)"""
     outcome: Bools
+    """(rows,) whether each row is a success."""
     weight: Floats
+    """(rows,) how much each row counts in the likelihood."""
     precision: type = np.float64
-    """Of the Hessian's products, which are most of the work and only steer the climb."""
+    """The float type of the Hessian's products, which cost most and only steer the climb."""
 
     def chances(self, point: Floats) -> tuple[Floats, float]:
-        """Each row's chance of success, and the log-likelihood."""
-        odds = point @ self.design
-        small = np.exp(-np.abs(odds))
-        losses = np.log1p(small) + np.maximum(np.where(self.outcome, -odds, odds), 0)
-        return np.where(odds > 0, 1, small) / (1 + small), -float(self.weight @ losses)
+        """Return each row's chance of success, and the log-likelihood."""
+        log_odds = point @ self.design
+        lesser_odds = np.exp(-np.abs(log_odds))
+        losses = np.log1p(lesser_odds) + np.maximum(np.where(self.outcome, -log_odds, log_odds), 0)
+        return np.where(log_odds > 0, 1, lesser_odds) / (1 + lesser_odds), -float(
+            self.weight @ losses
+        )
 
     def derivatives(self, point: Floats, ridge: Floats) -> Derivatives:
-        """Of the penalised log-likelihood, as one problem."""
+        """Differentiate the penalised log-likelihood, as a batch of one problem."""
         chance, value = self.chances(point)
         gradient = self.design @ (self.weight * (self.outcome - chance)) - ridge * point
         scale = np.sqrt(self.weight * chance * (1 - chance))
@@ -38,6 +44,7 @@ class Logistic:
         return Derivatives(np.array([value - ridge @ point**2 / 2]), gradient[None], hessian[None])
 
     def climb(self, start: Floats, ridge: Floats, tolerance: float) -> Maxima:
+        """Maximise the penalised log-likelihood from `start`, to within `tolerance`."""
         return maximize(
             lambda _, points: self.derivatives(points[0], ridge),
             start[None],
@@ -47,17 +54,20 @@ class Logistic:
 
 
 def choose_ridges(found: Maxima, ridge: Floats, block: Ints, usual: Floats) -> Floats:
-    """MacKay's updates on the quadratic around a maximum: a ridge for each block of columns.
+    """Return a new ridge for each column, by MacKay's updates on the quadratic at a maximum.
 
-    `usual` is each block's deviation before the data have their say.
+    `found` is the result of `Logistic.climb` under `ridge`. `block` (columns,) numbers the groups
+    of columns that share a ridge, and `usual` (blocks,) is the standard deviation expected of each
+    block's coefficients before any data.
     """
     curvature = -found.hessians[0] - np.diag(ridge)
-    pull = -found.hessians[0] @ found.points[0]
+    gradient_at_zero = -found.hessians[0] @ found.points[0]
     for _ in range(_EVIDENCE_STEPS):
         covariance = np.linalg.inv(curvature + np.diag(ridge))
         determined = np.bincount(block, 1 - ridge * covariance.diagonal(), len(usual))
-        size = np.bincount(block, (covariance @ pull) ** 2, len(usual))
-        ridge = ((determined + _PRIOR_COEFFICIENTS) / (size + _PRIOR_COEFFICIENTS * usual**2))[
-            block
-        ]
+        squares = np.bincount(block, (covariance @ gradient_at_zero) ** 2, len(usual))
+        block_ridge = (determined + _PRIOR_COEFFICIENTS) / (
+            squares + _PRIOR_COEFFICIENTS * usual**2
+        )
+        ridge = block_ridge[block]
     return ridge

@@ -11,10 +11,12 @@ MAX_EVALUATIONS = 200
 # Coordinates are logarithms; a longer leap could land on the plateau beyond a maximum.
 MAX_STEP = 3.0
 _SHORT_STEP = 0.5
-_FLATTEST = 1e-10
+_MIN_CURVATURE = 1e-10
 
 
 class Derivatives(NamedTuple):
+    """The value, gradient and Hessian of each problem's objective, at one point each."""
+
     value: Floats
     """(problems,)"""
     gradient: Floats
@@ -24,14 +26,17 @@ class Derivatives(NamedTuple):
 
 
 class Maxima(NamedTuple):
+    """Where each problem's climb ended. The first axis of every field is the problem."""
+
     points: Floats
     values: Floats
     hessians: Floats
+    """At the last point that was evaluated, which may be one short step before `points`."""
     converged: Bools
 
 
 def resolution(values: Floats) -> Floats:
-    """The difference between log-likelihoods below which rounding may decide their order."""
+    """Return the gap between log-likelihoods below which rounding may decide their order."""
     return 1e-7 + 1e-12 * np.abs(values)
 
 
@@ -47,7 +52,8 @@ def maximize(
     the error in each value. Where a supremum lies at infinity, the climb ends once there is nothing
     left to gain.
     """
-    points, values = start.copy(), np.full(len(start), -np.inf)
+    points = start.copy()
+    values = np.full(len(start), -np.inf)
     steps, directions = np.zeros_like(start), np.zeros_like(start)
     hessians = np.zeros((*start.shape, start.shape[1]))
     converged = np.zeros(len(start), bool)
@@ -56,15 +62,15 @@ def maximize(
         if not len(active):
             break
         value, gradient, hessian = objective(active, points[active] + steps[active])
-        sound = np.isfinite(value) & np.isfinite(hessian).all(axis=(1, 2))
-        better = sound & (value >= values[active] - resolution(values[active]))
+        finite = np.isfinite(value) & np.isfinite(hessian).all(axis=(1, 2))
+        better = finite & (value >= values[active] - resolution(values[active]))
         steps[active[~better]] /= 4
 
         moved, gradient = active[better], gradient[better]
         points[moved] += steps[moved]
         values[moved], hessians[moved] = value[better], hessian[better]
         direction = _solve(hessians[moved], free[moved], gradient[..., None])[..., 0]
-        steps[moved] = _stride(direction, directions[moved], gradient)
+        steps[moved] = _trial_step(direction, directions[moved], gradient)
         directions[moved] = direction
 
         # A short step's gain is known up to its third-order term, so the last one needs no pass.
@@ -79,16 +85,17 @@ def maximize(
 
 
 def covariance(hessian: Floats, free: Bools) -> Floats:
-    """Minus the inverse among free coordinates, and zero elsewhere.
+    """Return minus the inverse of the Hessian among free coordinates, and zero elsewhere.
 
-    Every curvature is taken as downward, so that a Newton step always points lbfgs_direction.
+    Every curvature is taken as downward, so that a Newton step always points uphill.
     """
     return _solve(hessian, free, np.eye(free.shape[-1]))
 
 
 def _solve(hessian: Floats, free: Bools, columns: Floats) -> Floats:
-    """`covariance(hessian, free) @ columns`."""
-    mask, identity = free[..., None] & free[..., None, :], np.eye(free.shape[-1])
+    """Return `covariance(hessian, free) @ columns`."""
+    mask = free[..., None] & free[..., None, :]
+    identity = np.eye(free.shape[-1])
     # Near a boundary one curvature is 1e-20 of another, and only rescaling keeps it from rounding.
     scale = np.sqrt(np.abs(hessian.diagonal(axis1=-2, axis2=-1)))[..., None]
     scale[scale == 0] = 1
@@ -96,19 +103,21 @@ def _solve(hessian: Floats, free: Bools, columns: Floats) -> Floats:
     columns = np.where(free[..., None], columns / scale, 0)
     try:
         # Where the floor would change nothing, elimination costs a fraction of eigenvectors.
-        np.linalg.cholesky(curvature - _FLATTEST * identity)
+        np.linalg.cholesky(curvature - _MIN_CURVATURE * identity)
         solved = np.linalg.solve(curvature, columns)
     except np.linalg.LinAlgError:
-        values, axes = np.linalg.eigh(curvature)
-        along = axes.swapaxes(-1, -2) @ columns
-        solved = axes @ (along / np.maximum(np.abs(values), _FLATTEST)[..., None])
+        eigenvalues, eigenvectors = np.linalg.eigh(curvature)
+        projected = eigenvectors.swapaxes(-1, -2) @ columns
+        solved = eigenvectors @ (
+            projected / np.maximum(np.abs(eigenvalues), _MIN_CURVATURE)[..., None]
+        )
     return free[..., None] * solved / scale
 
 
-def _stride(direction: Floats, previous: Floats, gradient: Floats) -> Floats:
-    """The step to try."""
+def _trial_step(direction: Floats, previous: Floats, gradient: Floats) -> Floats:
+    """Return the step to try, given Newton's direction now and at the previous point."""
     # Along an exponential tail Newton's step is 1 again and again, and each one costs a pass.
-    lbfgs_direction = np.sign(gradient)
-    tail = (np.abs(direction - lbfgs_direction) < 0.1) & (np.abs(previous - lbfgs_direction) < 0.1)
-    step = np.where(tail, MAX_STEP * lbfgs_direction, direction)
+    uphill = np.sign(gradient)
+    tail = (np.abs(direction - uphill) < 0.1) & (np.abs(previous - uphill) < 0.1)
+    step = np.where(tail, MAX_STEP * uphill, direction)
     return step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / MAX_STEP, 1)

@@ -7,24 +7,30 @@ import numpy as np
 from sojourn.core.arrays import Floats
 
 Memory = tuple[tuple[Floats, Floats], ...]
-"""Recent steps, each with the fall in the gradient along it."""
+"""Recent steps, oldest first, each with the gradient before it less the gradient after it."""
 
-_LENGTH = 30
+_MEMORY_LENGTH = 30
 
 
 def remember(memory: Memory, step: Floats, fall: Floats) -> Memory:
-    return (*memory[1 - _LENGTH :], (step, fall))
+    """Return the memory with a step and the gradient's `fall` along it, less the oldest if full."""
+    return (*memory[1 - _MEMORY_LENGTH :], (step, fall))
 
 
 def lbfgs_direction(
     gradient: Floats, inverse: Callable[[Floats], Floats], memory: Memory
 ) -> Floats:
-    """The two-loop recursion."""
-    direction, shares = gradient, []
+    """Return the quasi-Newton step towards a maximum, by the two-loop recursion.
+
+    `inverse` multiplies a vector by a rough inverse of minus the Hessian, and returns a new array.
+    The `memory` corrects it.
+    """
+    direction = gradient
+    projections = []
     for step, fall in reversed(memory):
-        shares.append(np.vdot(step, direction) / np.vdot(step, fall))
-        direction = direction - shares[-1] * fall
+        projections.append(np.vdot(step, direction) / np.vdot(step, fall))
+        direction = direction - projections[-1] * fall
     direction = inverse(direction)
     for step, fall in memory:
-        direction += (shares.pop() - np.vdot(fall, direction) / np.vdot(step, fall)) * step
+        direction += (projections.pop() - np.vdot(fall, direction) / np.vdot(step, fall)) * step
     return direction

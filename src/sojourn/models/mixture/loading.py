@@ -1,4 +1,4 @@
-"""Reading a saved model."""
+"""Reading a saved mixture model, and checking that it is consistent."""
 
 from typing import Annotated, Any, Self
 
@@ -8,26 +8,26 @@ from pydantic import BaseModel, Field, FiniteFloat, model_validator
 from sojourn.core.graph import Graph
 from sojourn.core.limits import MAX_SEGMENTS, MAX_STATES
 from sojourn.models.features import Encoding
-from sojourn.models.mixture.layout import Layout, MixtureKind
+from sojourn.models.mixture.layout import INTERCEPT, WEIGHT_BLOCK, Layout, MixtureKind
 from sojourn.models.mixture.model import MixtureModel
 from sojourn.models.saved import Header, parse_saved
 
-_LARGEST = 300
-"""Of a logarithm, so that a product of two ratios is finite."""
+_MAX_COEFFICIENT = 300
+"""Coefficients are logarithms, and this bound keeps a product of two ratios finite."""
 
 
-class _Segment(BaseModel):
+class _SavedSegment(BaseModel):
     share: Annotated[float, Field(ge=0, le=1)]
 
 
-class _Saved(Header):
-    """The effects are written for people, and follow from the rest."""
+class _SavedMixture(Header):
+    """The fields that are read back. The effects are written for people, and follow from these."""
 
     family: MixtureKind
     continuous: bool
     states: Annotated[tuple[str, ...], Field(max_length=MAX_STATES)]
     allowed: dict[str, set[str]]
-    segments: Annotated[list[_Segment], Field(min_length=1, max_length=MAX_SEGMENTS)]
+    segments: Annotated[list[_SavedSegment], Field(min_length=1, max_length=MAX_SEGMENTS)]
     encoding: Encoding
     penalty: tuple[FiniteFloat, FiniteFloat] | None
     coefficients: list[float]
@@ -37,7 +37,7 @@ class _Saved(Header):
     def layout(self) -> Layout:
         states = self.states
         moves = [target in self.allowed[source] for source in states for target in states]
-        allowed = np.array(moves, bool).reshape(2 * [len(states)])
+        allowed = np.array(moves, bool).reshape(len(states), len(states))
         return Layout(Graph(states, allowed, self.continuous), self.family)
 
     @property
@@ -56,16 +56,17 @@ class _Saved(Header):
         if not len(self.coefficients) == len(self.errors) == np.prod(self.shape):
             raise ValueError("coefficients are not those that its moves and features call for")
         coefficients = np.reshape(self.coefficients, self.shape)
-        intercepts = coefficients[:, :-1, :, 0]
+        # An intercept on a boundary is rightly infinite, except that no rate may be.
+        intercepts = coefficients[:, :WEIGHT_BLOCK, :, INTERCEPT]
         intercepts[np.isneginf(intercepts) if self.continuous else np.isinf(intercepts)] = 0
-        if not (np.abs(coefficients) <= _LARGEST).all():
+        if not (np.abs(coefficients) <= _MAX_COEFFICIENT).all():
             raise ValueError("a coefficient is impossible")
         return self
 
 
 def load_mixture(content: Any) -> MixtureModel:
-    """The inverse of `MixtureModel.to_dict`. Keys that it does not know are ignored."""
-    saved = parse_saved(_Saved, content)
+    """Rebuild a model from the result of `MixtureModel.to_dict`, ignoring unknown keys."""
+    saved = parse_saved(_SavedMixture, content)
     return MixtureModel(
         saved.layout,
         saved.encoding,

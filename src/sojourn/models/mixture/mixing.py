@@ -10,10 +10,12 @@ from sojourn.core.graph import Graph
 class Mixing:
     """Independent distributions for each row (a user) and each of `graph.edges`.
 
-    In discrete time, the share of the remaining stick that an edge takes is Beta(a, b), with
-    `mean = a / (a + b)` and `spread = 1 / (a + b)`. In continuous time, its rate is Gamma(a, b),
-    with `mean = a / b` and `spread = 1 / a`. A spread of zero is a plain Markov chain, and a mean
-    may lie on the boundary.
+    In discrete time a state's edges break a stick: each in turn takes a share of the probability
+    that the earlier ones left, and the state's last move, which has no edge, takes the rest.
+
+    That share is Beta(a, b), with `mean = a / (a + b)` and `spread = 1 / (a + b)`. In continuous
+    time, an edge's rate is Gamma(a, b), with `mean = a / b` and `spread = 1 / a`. A spread of zero
+    is a plain Markov chain, and a mean may lie on the boundary.
     """
 
     graph: Graph
@@ -26,7 +28,11 @@ class Mixing:
 def updated(
     mean: Floats, spread: Floats, counts: Floats, exposure: Floats, continuous: bool
 ) -> tuple[Floats, Floats]:
-    """The conjugate update of alpha and beta, times the spread so that zero is no exception."""
+    """Return the posterior mean and spread, given counts and exposure of a matching shape.
+
+    This is the conjugate update of a and b, multiplied through by the spread so that a spread of
+    zero needs no special case.
+    """
     if continuous:
         shrinkage = 1 + spread * counts
         return mean * shrinkage / (1 + spread * mean * exposure), spread / shrinkage

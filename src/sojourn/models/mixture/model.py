@@ -20,6 +20,8 @@ from sojourn.models.saved import header
 
 @dataclass(frozen=True, eq=False)
 class MixtureModel:
+    """A finite mixture of segments, in each of which users' Markov chains vary at random."""
+
     layout: Layout
     encoding: Encoding
     coefficients: Floats
@@ -27,9 +29,9 @@ class MixtureModel:
     errors: Floats
     """Standard errors of `Layout.readable`, or NaN where there is none, as on a boundary."""
     shares: Floats
-    """(segments,) of the users that it was fitted to."""
+    """(segments,) each segment's share of the users that the model was fitted to."""
     log_likelihood: float
-    """Of the data it was fitted to: the unpenalised total, in the statistics' unit of time."""
+    """The unpenalised total over the data it was fitted to, in the statistics' unit of time."""
     converged: bool
     notes: tuple[str, ...] = ()
     """Sentences on the parameters that lie on a boundary, and on what the fit chose."""
@@ -45,17 +47,20 @@ class MixtureModel:
         return self.layout.family
 
     def posterior(self, statistics: Statistics, past: bool = True) -> Posterior:
-        """Each user's own distribution of chains, given their features and perhaps their past."""
-        graph, design = self.graph, self.encoding.design(statistics)
+        """Return each user's distribution of chains, given their features and perhaps their past.
+
+        A user whose past no segment allows keeps the segment weights that their features give.
+        """
+        graph = self.graph
+        design = self.encoding.design(statistics)
         weights = np.exp(log_weights(self.coefficients, design)) * np.ones(len(statistics))
         if past and len(weights) > 1:
             given_past, scores = self._membership(statistics)
             weights = np.where(np.isfinite(scores), given_past, weights)
-        counts, exposure = (
-            by_edge(statistics, graph, graph.edges, np.arange(len(statistics)))
-            if past
-            else np.zeros((2, len(graph.edges), len(statistics)))
-        )
+        if past:
+            counts, exposure = by_edge(statistics, graph, graph.edges, np.arange(len(statistics)))
+        else:
+            counts, exposure = np.zeros((2, len(graph.edges), len(statistics)))
         segments = []
         for coefficients in self.coefficients:
             mean, spread = self.layout.moments(coefficients, design)
@@ -64,12 +69,12 @@ class MixtureModel:
         return Posterior(weights.T.copy(), tuple(segments), statistics.state, statistics.key)
 
     def score(self, statistics: Statistics) -> Floats:
-        """(users,) log-likelihoods: minus infinity for a past that the model rules out."""
+        """Return (users,) log-likelihoods: minus infinity for a past that the model rules out."""
         _, scores = self._membership(statistics)
         return rule_out(scores, statistics, self.graph)
 
     def effects(self) -> list[Record]:
-        """A record per segment and edge: the average user's parameters, and features' effects."""
+        """List, by segment and edge, the average user's parameters and the features' effects."""
         return [
             {"segment": segment} | record
             for segment, estimates in enumerate(zip(self.coefficients, self.errors, strict=True))
@@ -77,12 +82,13 @@ class MixtureModel:
         ]
 
     def segments(self) -> list[Record]:
-        """A record per segment: its share of users, and features' effects on being in it."""
+        """List each segment's share of users, and the features' effects on being in it."""
         return segment_effects(self.encoding, self.coefficients, self.errors, self.shares)
 
     def to_dict(self) -> dict[str, Any]:
-        """Strict JSON for `load_mixture`."""
-        graph, states = self.graph, self.graph.states
+        """Return the model as strict JSON values, which `load_mixture` reads back."""
+        graph = self.graph
+        states = graph.states
         return header(self) | {
             "continuous": graph.continuous,
             "allowed": {
@@ -93,12 +99,12 @@ class MixtureModel:
             "effects": self.effects(),
             "encoding": self.encoding.model_dump(mode="json"),
             "penalty": list(self.penalty) if self.penalty else None,
-            "coefficients": _spelled(self.coefficients),
-            "errors": _spelled(self.errors),
+            "coefficients": _json_list(self.coefficients),
+            "errors": _json_list(self.errors),
         }
 
     def _membership(self, statistics: Statistics) -> tuple[Floats, Floats]:
-        """(segments, users) probabilities and (users,) log-likelihoods."""
+        """Return (segments, users) posterior probabilities and (users,) log-likelihoods."""
         posteriors, scores = [], []
         for batch in batches(statistics, self.layout, self.encoding, len(self.shares)):
             membership = batch.membership(self.coefficients)
@@ -107,6 +113,6 @@ class MixtureModel:
         return np.hstack(posteriors), np.hstack(scores)
 
 
-def _spelled(values: Floats) -> list[float | str]:
-    """Flat, with text for the numbers that JSON lacks."""
+def _json_list(values: Floats) -> list[float | str]:
+    """Flatten an array, with text for the infinities and NaN that JSON lacks."""
     return [value if np.isfinite(value) else str(value) for value in values.ravel().tolist()]

@@ -1,4 +1,4 @@
-"""What is believed of each user's chain, and all that follows from it."""
+"""The posterior distribution of each user's chain, and the forecasts that follow from it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from sojourn.models.mixture.prediction.chains import mean_matrix, stopped
 from sojourn.models.mixture.prediction.distribution import TOLERANCE, state_distribution
 from sojourn.models.mixture.prediction.paths import Paths, simulate_paths
 from sojourn.models.mixture.prediction.quadrature import time_rule
-from sojourn.models.mixture.prediction.users import select
+from sojourn.models.mixture.prediction.users import select_users
 from sojourn.models.queries import (
     check_horizons,
     check_start,
@@ -24,6 +24,8 @@ from sojourn.models.queries import (
 
 _NEGLIGIBLE_WEIGHT = 1e-9
 _BATCH_CELLS = 2_000_000
+# A segment's number is mixed into the high bits of users' keys, to give it draws of its own.
+_SEGMENT_SHIFT = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +42,9 @@ class Posterior:
     """(users, segments), each row summing to 1."""
     segments: tuple[Mixing, ...]
     state: Ints
-    """(users,) where each is now."""
+    """(users,) the state that each user is in now."""
     key: Keys
+    """(users,) stable identities, from which each user's random draws are derived."""
 
     @property
     def graph(self) -> Graph:
@@ -51,7 +54,7 @@ class Posterior:
         return len(self.state)
 
     def __getitem__(self, users: Array | slice) -> Self:
-        segments = tuple(select(mixing, users) for mixing in self.segments)
+        segments = tuple(select_users(mixing, users) for mixing in self.segments)
         return type(self)(self.weights[users], segments, self.state[users], self.key[users])
 
     def distribution(
@@ -77,10 +80,12 @@ class Posterior:
         """(users, horizons): the chance of having been in any of `states`, now or by then."""
         final = mark_states(states, self.graph.states, "The query")
         spans = check_horizons(horizons, self.graph)
-        ending = replace(self, segments=tuple(stopped(it, final) for it in self.segments))
+        absorbing = replace(
+            self, segments=tuple(stopped(mixing, final) for mixing in self.segments)
+        )
         # The square of a sum of k errors is at most k times the sum of their squares.
         emphasis = np.outer(np.ones_like(spans) / len(spans), final * final.sum())
-        chance = ending._mix(spans, self._start(start), seed, tolerance, emphasis)[:, :, final]
+        chance = absorbing._mix(spans, self._start(start), seed, tolerance, emphasis)[:, :, final]
         # Where an exact horizon meets a sampled one, the curve could otherwise dip.
         return np.maximum.accumulate(np.minimum(chance.sum(axis=2), 1), axis=1)
 
@@ -96,15 +101,17 @@ class Posterior:
 
         The `tolerance` is a share of the last horizon.
         """
-        spans, begin = check_horizons(horizons, self.graph), self._start(start)
+        spans = check_horizons(horizons, self.graph)
+        initial = self._start(start)
         times, weights = time_rule(spans, self.graph.continuous)
-        states, ends = begin.shape[1], times.searchsorted(spans, side="right")
+        states = initial.shape[1]
+        ends = times.searchsorted(spans, side="right")
         emphasis = np.outer(weights / weights.sum(), np.full(states, 1 / states))
         out = np.zeros((len(self), len(spans), states))
         size = 1 + _BATCH_CELLS // (1 + emphasis.size)
         for first in range(0, len(self), size):
             rows = slice(first, first + size)
-            spent = self[rows]._mix(times, begin[rows], seed, tolerance, emphasis)
+            spent = self[rows]._mix(times, initial[rows], seed, tolerance, emphasis)
             spent *= weights[:, None]
             out[rows, ends > 0] = spent.cumsum(axis=1, out=spent)[:, ends[ends > 0] - 1]
         return out
@@ -112,16 +119,20 @@ class Posterior:
     def rates(self) -> Floats:
         """(users, states, states): the mean transition matrix, or the mean generator."""
         pairs = zip(self.weights.T, self.segments, strict=True)
-        return np.asarray(sum(weight[:, None, None] * mean_matrix(it) for weight, it in pairs))
+        return np.asarray(
+            sum(weight[:, None, None] * mean_matrix(mixing) for weight, mixing in pairs)
+        )
 
     def paths(self, horizon: float, *, start: ArrayLike | None = None, seed: int = 0) -> Paths:
         """One future for each user, drawn exactly. A longer horizon continues the same paths."""
-        span, begin = check_horizons(horizon, self.graph).item(), self._start(start)
-        return simulate_paths(self.weights, self.segments, begin, span, self.key, seed)
+        span = check_horizons(horizon, self.graph).item()
+        initial = self._start(start)
+        return simulate_paths(self.weights, self.segments, initial, span, self.key, seed)
 
     def simulate(self, steps: int, seed: int) -> Ints:
-        """(users, steps): the same paths, period by period."""
+        """(users, steps): the state in each of periods 1 to `steps`, on the draws of `paths`."""
         paths = self.paths(steps, seed=seed)
+        # Each visit fills the flattened (users, steps + 1) result up to the next visit's entry.
         entries = paths.user * (steps + 1) + paths.time.astype(np.int64)
         states = np.repeat(
             paths.state.astype(np.uint8), np.diff(entries, append=len(self) * (steps + 1))
@@ -129,6 +140,7 @@ class Posterior:
         return states.reshape(-1, steps + 1)[:, 1:]
 
     def columns(self) -> dict[str, Array]:
+        """Return extra columns for the table of users: the likeliest of several segments."""
         return {"segment": self.weights.argmax(axis=1)} if len(self.segments) > 1 else {}
 
     def _start(self, start: ArrayLike | None) -> Floats:
@@ -142,7 +154,7 @@ class Posterior:
         tolerance: float,
         emphasis: Floats | None = None,
     ) -> Floats:
-        """The segments' distributions, by their weights."""
+        """Average the segments' `state_distribution`s by each user's weights."""
         check_tolerance(tolerance)
         solve = partial(state_distribution, horizons=horizons, seed=seed, emphasis=emphasis)
         if len(self.segments) == 1:
@@ -153,7 +165,10 @@ class Posterior:
         for index, (weight, mixing) in enumerate(zip(weights.T, self.segments, strict=True)):
             rows = slice(None) if weight.all() else np.flatnonzero(weight)
             # Segments draw independently, so their squared errors add, and light ones can be rough.
-            key, allowed = self.key[rows] ^ np.uint64(index << 48), tolerance / weight[rows] ** 0.5
-            part = solve(select(mixing, rows), start[rows], key=key, tolerance=allowed)
+            key = self.key[rows] ^ np.uint64(index << _SEGMENT_SHIFT)
+            segment_tolerance = tolerance / weight[rows] ** 0.5
+            part = solve(
+                select_users(mixing, rows), start[rows], key=key, tolerance=segment_tolerance
+            )
             out[rows] += weight[rows, None, None] * part
         return out

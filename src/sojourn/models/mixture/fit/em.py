@@ -16,14 +16,21 @@ from sojourn.models.mixture.fit.objective import Prior, segments_likelihood
 from sojourn.models.mixture.fit.population import Sweep
 
 MAX_EVALUATIONS = 2_000
+# A step must gain this share of what the gradient promises (Armijo's condition).
+_SUFFICIENT_GAIN = 1e-4
+# A step is remembered only if the slope along it falls by this share.
+_MIN_SLOPE_FALL = 0.05
 
 
 class Climb(NamedTuple):
+    """Where an ascent ended, with what is needed to resume it."""
+
     point: Floats
     """(segments, blocks + 1, width * columns)"""
     value: float
-    """With the prior."""
+    """The log-likelihood plus the log prior density."""
     likelihood: Derivatives
+    """The result of `segments_likelihood` at the point."""
     memory: Memory
     converged: bool
 
@@ -38,50 +45,57 @@ def ascend(
     tolerance: float,
     evaluations: int | None = None,
 ) -> Climb:
-    """Climb until the next step promises less than `tolerance` in log-likelihood."""
+    """Climb from `point` until the next step promises less than `tolerance` in log-likelihood.
+
+    `width` is the layout's. `memory` resumes an earlier climb, and `evaluations` limits the passes
+    after the first.
+    """
 
     def evaluate(point: Floats) -> tuple[float, Floats, Derivatives]:
         likelihood = sweep(partial(segments_likelihood, point.reshape(*point.shape[:2], width, -1)))
         density = prior(point)
         gradient = (likelihood.gradient + density.gradient) * prior.free
-        sound = np.isfinite(likelihood.hessian).all()
-        return (
-            float(likelihood.value + density.value.sum()) if sound else np.nan,
-            gradient,
-            likelihood,
-        )
+        if not np.isfinite(likelihood.hessian).all():
+            return np.nan, gradient, likelihood
+        return float(likelihood.value + density.value.sum()), gradient, likelihood
 
     value, gradient, likelihood = evaluate(point)
-    step, reach = None, 1.0
+    step = None
+    step_scale = 1.0
     for _ in range(evaluations or MAX_EVALUATIONS):
         if step is None:
-            inverse = _m_step(likelihood.hessian, gradient, prior)
-            direction = lbfgs_direction(gradient, partial(_times, inverse), memory)
-            gain = max(np.vdot(gradient, it) for it in (direction, _times(inverse, gradient))) / 2
+            inverse = _inverse_curvature(likelihood.hessian, gradient, prior)
+            direction = lbfgs_direction(gradient, partial(_multiply_blocks, inverse), memory)
+            em_direction = _multiply_blocks(inverse, gradient)
+            gain = max(np.vdot(gradient, direction), np.vdot(gradient, em_direction)) / 2
             if gain < tolerance:
                 return Climb(point, value, likelihood, memory, True)
-            step = direction * min(reach, MAX_STEP / np.abs(direction).max())
-        higher, slope, there = evaluate(point + step)
-        if not higher >= value + 1e-4 * np.vdot(gradient, step):
-            step, reach = step / 4, 1.0
+            step = direction * min(step_scale, MAX_STEP / np.abs(direction).max())
+        new_value, new_gradient, new_likelihood = evaluate(point + step)
+        if not new_value >= value + _SUFFICIENT_GAIN * np.vdot(gradient, step):
+            step = step / 4
+            step_scale = 1.0
             continue
         # Where the slope only steepens, as on leaving a saddle, there is no curvature to learn.
-        if np.vdot(step, gradient - slope) > 0.05 * np.vdot(step, gradient):
-            memory, reach = remember(memory, step, gradient - slope), 1.0
+        if np.vdot(step, gradient - new_gradient) > _MIN_SLOPE_FALL * np.vdot(step, gradient):
+            memory = remember(memory, step, gradient - new_gradient)
+            step_scale = 1.0
         else:
-            reach *= 3
-        point, step, value, gradient, likelihood = point + step, None, higher, slope, there
+            step_scale *= 3
+        point = point + step
+        value, gradient, likelihood = new_value, new_gradient, new_likelihood
+        step = None
     return Climb(point, value, likelihood, memory, False)
 
 
-def _m_step(hessian: Floats, gradient: Floats, prior: Prior) -> Floats:
-    """Each block's inverse curvature, shrunk where its Newton step would be too long."""
+def _inverse_curvature(hessian: Floats, gradient: Floats, prior: Prior) -> Floats:
+    """Return each block's inverse M-step curvature, shrunk where its step would be too long."""
     # Any block may be flat, so that without this much its step would be unbounded.
     ridge = np.maximum(prior.precision, 1e-6)[..., None] * np.eye(gradient.shape[-1])
     inverse = covariance(hessian - ridge, prior.free)
-    length = np.abs(_times(inverse, gradient)).max(axis=-1)
+    length = np.abs(_multiply_blocks(inverse, gradient)).max(axis=-1)
     return inverse / np.maximum(length / (MAX_STEP / 2), 1)[..., None, None]
 
 
-def _times(inverse: Floats, vector: Floats) -> Floats:
+def _multiply_blocks(inverse: Floats, vector: Floats) -> Floats:
     return np.einsum("sbij,sbj->sbi", inverse, vector)

@@ -1,4 +1,8 @@
-"""Fitting any family, in stages that each start from the one before."""
+"""Fitting a mixture, in stages that each start from the one before.
+
+A survey totals the data. The pooled fit has one segment and no features. A regression then adds the
+features, and EM adds further segments.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,7 +18,7 @@ from sojourn.models.mixture.fit.notes import describe_boundaries
 from sojourn.models.mixture.fit.pooled import fit_pooled
 from sojourn.models.mixture.fit.population import Population
 from sojourn.models.mixture.fit.regression import fit_regression
-from sojourn.models.mixture.fit.segments import Segmenter
+from sojourn.models.mixture.fit.segments import SegmentFitter
 from sojourn.models.mixture.fit.survey import combine_surveys, survey
 from sojourn.models.mixture.layout import Layout, MixtureKind
 from sojourn.models.mixture.model import MixtureModel
@@ -48,26 +52,24 @@ def fit_mixture(
     layout = Layout(graph, cast(MixtureKind, family))
     population = Population(partitions, layout, options.features, threads)
     encoding = population.encoding
-    most = _most_segments(layout, encoding.columns, options)
+    max_segments = _most_segments(layout, encoding.columns, options)
 
-    found = fold(partitions, partial(survey, layout), combine_surveys, threads)
-    estimate = pooled = fit_pooled(population, found)
+    surveyed = fold(partitions, partial(survey, layout), combine_surveys, threads)
+    estimate = pooled = fit_pooled(population, surveyed)
     notes: list[str] = []
     if encoding.columns > 1:
         estimate = fit_regression(population, pooled, penalty)
     if options.segments != 1 and not pooled.covariance.any():
         notes.append("Fitted 1 segment, as users differ in none of their moves.")
     elif options.segments != 1:
-        segmenter, segments = (
-            Segmenter(population, pooled, estimate, options.seed),
-            options.segments,
-        )
+        fitter = SegmentFitter(population, pooled, estimate, options.seed)
+        segments = options.segments
         if segments == "auto":
-            segments, reason = segmenter.choose(most)
+            segments, reason = fitter.choose(max_segments)
             notes.append(reason)
         if segments > 1:
-            estimate = segmenter.fit(segments)
-    boundaries = describe_boundaries(layout, encoding, found.totals, estimate.coefficients)
+            estimate = fitter.fit(segments)
+    boundaries = describe_boundaries(layout, encoding, surveyed.totals, estimate.coefficients)
     return MixtureModel(
         layout,
         encoding,
@@ -82,6 +84,7 @@ def fit_mixture(
 
 
 def _most_segments(layout: Layout, columns: int, options: ModelOptions) -> int:
+    """Return how many segments fit in memory, or raise if the options ask for more."""
     _, blocks, width, _ = layout.shape(1, columns)
     most = _MAX_CURVATURES // (blocks * (width * columns) ** 2)
     if most < (1 if options.segments == "auto" else options.segments):

@@ -1,4 +1,4 @@
-"""The boundaries that a fit ended on, in words."""
+"""Notes that tell a reader which parameters a fit left on a boundary, such as a rate of zero."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.core.graph import Graph
 from sojourn.models.features import MIN_USERS, Encoding
 from sojourn.models.mixture.fit.survey import Totals
-from sojourn.models.mixture.layout import Layout
+from sojourn.models.mixture.layout import INTERCEPT, SCALE_LINE, Layout
 
 _MAX_LISTED = 6
 
@@ -14,12 +14,13 @@ _MAX_LISTED = 6
 def describe_boundaries(
     layout: Layout, encoding: Encoding, totals: Totals, coefficients: Floats
 ) -> tuple[str, ...]:
-    """A sentence per kind of boundary. All segments have the same ones."""
-    graph, intercepts = layout.graph, coefficients[0, ..., 0]
+    """Return a sentence for each kind of boundary that occurs. All segments have the same ones."""
+    graph = layout.graph
+    intercepts = coefficients[0, ..., INTERCEPT]
     seen = _seen(graph, totals)
     stays = np.eye(len(graph.states), dtype=bool)
     observed = seen.any(axis=1)
-    left = np.count_nonzero(seen & ~stays, axis=1) > 0
+    ever_left = np.count_nonzero(seen & ~stays, axis=1) > 0
     must_leave = (not graph.continuous) & graph.allowed.any(axis=1) & ~graph.allowed.diagonal()
 
     def states(chosen: Bools) -> list[str]:
@@ -29,12 +30,12 @@ def describe_boundaries(
         return [f"{graph.states[source]!r} to {graph.states[target]!r}" for source, target in pairs]
 
     kinds = {
-        "Never left, so whoever is there is forecast to stay": states(~left & ~must_leave),
+        "Never left, so whoever is there is forecast to stay": states(~ever_left & ~must_leave),
         "Never left and not allowed to last, so each way out is taken as equally likely": states(
             must_leave & ~observed
         ),
         "Allowed but never seen, so forecast never to happen": moves(
-            np.argwhere(graph.allowed & ~seen & left[:, None])
+            np.argwhere(graph.allowed & ~seen & ever_left[:, None])
         ),
         "Jumps by users who spent no time at risk of them were left out of the fit": moves(
             graph.edges[totals.instant > 0]
@@ -45,7 +46,7 @@ def describe_boundaries(
     }
     if layout.family != "markov":
         solved = np.isfinite(intercepts[layout.block, layout.line]) & (totals.exposure > 0)
-        log_spread = intercepts[layout.block, 0]
+        log_spread = intercepts[layout.block, SCALE_LINE]
         kinds |= {
             "No spread between users, so fitted as in a plain Markov chain": moves(
                 graph.edges[solved & np.isneginf(log_spread)]
@@ -65,9 +66,9 @@ def _seen(graph: Graph, totals: Totals) -> Bools:
     if not graph.continuous:
         for source in np.flatnonzero(graph.allowed.any(axis=1)):
             # The last move has no edge: it was made if the edges before it all left something.
-            own = sources == source
+            outgoing = sources == source
             last = np.flatnonzero(graph.allowed[source])[-1]
-            seen[source, last] = (totals.counts[own] < totals.exposure[own]).all()
+            seen[source, last] = (totals.counts[outgoing] < totals.exposure[outgoing]).all()
     return seen
 
 

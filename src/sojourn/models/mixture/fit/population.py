@@ -27,6 +27,8 @@ Sweep = Callable[[Evaluate], Derivatives]
 
 @dataclass(frozen=True, eq=False)
 class Population:
+    """The partitions of a fit, with a sample of their users that is drawn on first use."""
+
     partitions: Sequence[Partition]
     layout: Layout
     features: tuple[str, ...]
@@ -34,38 +36,47 @@ class Population:
 
     @property
     def sample(self) -> Statistics:
-        """Chosen and ordered by key alone, so its first users are a sample too."""
-        return self._drawn[0]
+        """The users held in memory. Their keys alone order them, so any prefix is a sample too."""
+        sample, _ = self._sample_and_size
+        return sample
 
     @property
     def size(self) -> int:
-        return self._drawn[1]
+        """The number of users in all partitions."""
+        _, size = self._sample_and_size
+        return size
 
     @cached_property
     def encoding(self) -> Encoding:
         return Encoding.learn(self.sample, self.features) if self.features else Encoding()
 
-    def some(
+    def sweep_sample(
         self, users: slice, encoding: Encoding, segments: int = 1, threaded: bool = True
     ) -> Sweep:
-        """Over a part of the sample. A caller that fills the threads itself can decline them."""
+        """Return a sweep over a slice of the sample, whose batches are prepared once.
+
+        A caller that fills the threads itself can decline them with `threaded`.
+        """
         held = list(batches(self.sample[users], self.layout, encoding, segments))
         threads = self.threads if threaded else 1
-        return lambda evaluate: _add(
+        return lambda evaluate: _sum_derivatives(
             side_by_side([partial(evaluate, batch) for batch in held], threads)
         )
 
-    def everyone(self, encoding: Encoding, segments: int = 1) -> Sweep:
+    def sweep_everyone(self, encoding: Encoding, segments: int = 1) -> Sweep:
+        """Return a sweep over all users, which loads the partitions unless all are sampled."""
         if len(self.sample) == self.size:
-            return self.some(slice(None), encoding, segments)
+            return self.sweep_sample(slice(None), encoding, segments)
 
         def visit(evaluate: Evaluate, users: Statistics) -> Derivatives:
             return sweep_batches(batches(users, self.layout, encoding, segments), evaluate)
 
-        return lambda evaluate: fold(self.partitions, partial(visit, evaluate), _add, self.threads)
+        return lambda evaluate: fold(
+            self.partitions, partial(visit, evaluate), _sum_derivatives, self.threads
+        )
 
     @cached_property
-    def _drawn(self) -> tuple[Statistics, int]:
+    def _sample_and_size(self) -> tuple[Statistics, int]:
         cells = len(self.layout.graph.states) ** 2 * (2 + len(self.features))
         limit = min(max(_SAMPLE_CELLS // max(cells, 1), _MIN_SAMPLE), MAX_SAMPLE)
 
@@ -80,7 +91,9 @@ class Population:
         ranks, size = fold(self.partitions, rank, lowest, self.threads)
 
         def draw(users: Statistics) -> Statistics:
-            wanted = {name: it for name, it in users.features.items() if name in self.features}
+            wanted = {
+                name: values for name, values in users.features.items() if name in self.features
+            }
             chosen = np.flatnonzero(users.key * _SHUFFLE <= ranks.max(initial=0))
             return replace(users, features=wanted)[chosen]
 
@@ -89,8 +102,9 @@ class Population:
 
 
 def sweep_batches(users: Iterable[Batch], evaluate: Evaluate) -> Derivatives:
-    return _add(map(evaluate, users))
+    """Sum a function over batches, one after another on this thread."""
+    return _sum_derivatives(map(evaluate, users))
 
 
-def _add(parts: Iterable[Derivatives]) -> Derivatives:
+def _sum_derivatives(parts: Iterable[Derivatives]) -> Derivatives:
     return reduce(lambda total, part: Derivatives(*map(np.add, total, part)), parts)

@@ -1,4 +1,8 @@
-"""The first pass: each edge's totals, and all of its evidence if that merges into little."""
+"""A fit's first pass, which totals each edge's counts and exposure.
+
+It also keeps the evidence itself if that merges into few rows, so that the pooled fit needs no
+further pass.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,7 +20,7 @@ MAX_ROWS = 250_000
 
 
 class Totals(NamedTuple):
-    """(edges,) sums over users."""
+    """Sums over users, each of shape (edges,)."""
 
     counts: Floats
     exposure: Floats
@@ -28,12 +32,15 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Survey:
+    """What the first pass found, for some or all of the users."""
+
     totals: Totals
     evidence: list[Evidence] | None
     """By block, or None if there are more than `MAX_ROWS` distinct rows in all."""
 
 
 def survey(layout: Layout, statistics: Statistics) -> Survey:
+    """Survey the users of one partition, ignoring their features."""
     parts = [
         Survey(_totals(batch), batch.evidence) for batch in batches(statistics, layout, Encoding())
     ]
@@ -41,6 +48,7 @@ def survey(layout: Layout, statistics: Statistics) -> Survey:
 
 
 def combine_surveys(parts: list[Survey]) -> Survey:
+    """Add up the totals, and merge the evidence or drop it if it has grown too large."""
     totals = Totals(*np.sum([part.totals for part in parts], axis=0))
     kept = [part.evidence for part in parts if part.evidence is not None]
     if len(kept) < len(parts):
@@ -52,9 +60,10 @@ def combine_surveys(parts: list[Survey]) -> Survey:
 def _totals(batch: Batch) -> Totals:
     sums = [np.zeros((len(Totals._fields), 0))]
     for block in batch.evidence:
-        counts = block.tallies[1:]
-        exposure = block.tallies[0] - (counts.cumsum(axis=0) - counts)
+        counts = block.counts
+        exposure = block.exposure - (counts.cumsum(axis=0) - counts)
         instant = counts * (exposure == 0)
-        columns = counts - instant, exposure, (counts > 0) & (counts < exposure), instant
+        undecided = (counts > 0) & (counts < exposure)
+        columns = Totals(counts - instant, exposure, undecided, instant)
         sums.append((np.array(columns) * block.weights).sum(axis=2))
     return Totals(*np.hstack(sums))

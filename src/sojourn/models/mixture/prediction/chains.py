@@ -11,22 +11,23 @@ from sojourn.models.mixture.prediction.topology import list_moves
 
 def mean_matrix(mixing: Mixing) -> Floats:
     """(users, states, states): the mean transition matrix, or in continuous time the generator."""
-    graph, states = mixing.graph, len(mixing.graph.states)
+    graph = mixing.graph
+    states = len(graph.states)
     matrix = np.zeros((len(mixing.mean), states, states))
     matrix[:, *graph.edges.T] = mixing.mean
     moves = list_moves(graph)
-    rest = moves.target[moves.edge < 0]
+    remainder_target = moves.target[moves.edge < 0]
     if graph.continuous:
-        matrix[:, range(states), rest] -= matrix.sum(axis=2)
+        matrix[:, range(states), remainder_target] -= matrix.sum(axis=2)
         return matrix
     # Sticks are independent, so the mean of their product is the product of their means.
-    matrix[:, range(states), rest] = 1
+    matrix[:, range(states), remainder_target] = 1
     matrix[:, :, 1:] *= np.cumprod(1 - matrix[:, :, :-1], axis=2)
     return matrix
 
 
 def stopped(mixing: Mixing, final: Bools) -> Mixing:
-    """The same chains, but never leaving the states that `final` marks."""
+    """Return the same chains, made never to leave the states that `final` (states,) marks."""
     graph = mixing.graph
     kept = ~final[graph.edges[:, 0]]
     graph = replace(graph, allowed=graph.allowed & ~final[:, None])

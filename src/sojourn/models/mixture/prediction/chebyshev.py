@@ -12,18 +12,18 @@ from sojourn.kernels.lanes import NARROW, empty_lanes
 
 @lru_cache(maxsize=48)
 def chebyshev_grid(end: float, nodes: int) -> tuple[Floats, Floats, Floats]:
-    """Times from 0 to `end`, and two linear maps of functions given by their values there.
+    """Return times from 0 to `end`, and two linear maps of functions given by values there.
 
-    The sum of `g[i] * f[j] * convolution[i, j]` is the convolution of f, a density, with g.
-    `g @ transform` is the series of g. `nodes` is a multiple of NARROW.
+    The sum of `g[i] * f[j] * convolution[i, j]` is the convolution of f, a density, with g. `g @
+    transform` is the series of g. `nodes` is a multiple of NARROW.
     """
-    width = np.log1p(end)
+    log_end = np.log1p(end)
     points = chebpts2(nodes)
-    times = np.expm1((points + 1) / 2 * width)
+    times = np.expm1((points + 1) / 2 * log_end)
     transform = np.linalg.inv(chebvander(points, nodes - 1))
 
     def interpolation(time: Floats) -> Floats:
-        return chebvander(2 * np.log1p(time) / width - 1, nodes - 1) @ transform
+        return chebvander(2 * np.log1p(time) / log_end - 1, nodes - 1) @ transform
 
     # Each half of the integral is smooth in the logarithm of the time from its own end.
     roots, weights = leggauss(nodes)

@@ -10,9 +10,13 @@ from sojourn.models.mixture.mixing import Mixing
 from sojourn.models.mixture.prediction.exact import acyclic, two_periods, two_states
 from sojourn.models.mixture.prediction.sampling import mean_chain, sampled
 from sojourn.models.mixture.prediction.topology import reachability, topological_order
-from sojourn.models.mixture.prediction.users import Users, native, select
+from sojourn.models.mixture.prediction.users import Users, kernel_array, select_users
 
 TOLERANCE = 0.004
+"""The default root mean squared error that sampling may leave in a probability."""
+
+_EXACT_PERIODS = 2
+"""In discrete time, horizons up to this are solved exactly on any graph."""
 
 
 def state_distribution(
@@ -34,66 +38,85 @@ def state_distribution(
     The `tolerance`, one or (users,), bounds the root of a sum of squared errors. Their weights are
     `emphasis` (horizons, states), or else equal.
     """
-    graph, states = mixing.graph, len(mixing.graph.states)
+    graph = mixing.graph
+    states = len(graph.states)
+    if np.ndim(start) == 1:
+        start = np.eye(states).take(np.asarray(start, int), axis=0)
     users = Users(
-        select(mixing, slice(None)),
-        native(np.eye(states).take(np.asarray(start, int), 0) if np.ndim(start) == 1 else start),
-        native(key, np.uint64),
+        select_users(mixing, slice(None)),
+        kernel_array(start),
+        kernel_array(key, np.uint64),
         np.broadcast_to(tolerance, len(start)),
     )
-    horizons = native(horizons)
+    horizons = kernel_array(horizons)
     shape = len(horizons), states
     if not len(start) or not len(horizons):
         return np.empty((len(start), *shape))
-    emphasis = native(np.full(shape, 1 / np.prod(shape)) if emphasis is None else emphasis)
+    emphasis = kernel_array(np.full(shape, 1 / np.prod(shape)) if emphasis is None else emphasis)
 
     if states == 2 and not graph.continuous:
         out = two_states(users.mixing, users.start, horizons)
-    elif (mixed := np.einsum("ij->i", users.mixing.spread) > 0).all():
-        out = _mixture(users, horizons, emphasis, seed)
-    elif not mixed.any():
-        out = _plain(users, horizons)
     else:
-        out = np.empty((len(start), *shape))
-        out[mixed] = _mixture(users[mixed], horizons, emphasis, seed)
-        out[~mixed] = _plain(users[~mixed], horizons)
+        out = _distribution_by_spread(users, horizons, emphasis, seed)
     settle(users.start, *reachability(graph, horizons), out)
     return out
 
 
-def _plain(users: Users, horizons: Floats) -> Floats:
-    return _once_each(users, lambda some: mean_chain(some.mixing, some.start, horizons))
+def _distribution_by_spread(users: Users, horizons: Floats, emphasis: Floats, seed: int) -> Floats:
+    """Solve users with no spread on any edge as plain chains, and the rest as mixtures."""
+    mixed = np.einsum("ij->i", users.mixing.spread) > 0
+    if mixed.all():
+        return _mixed_distribution(users, horizons, emphasis, seed)
+    if not mixed.any():
+        return _plain_distribution(users, horizons)
+    out = np.empty((len(users.start), len(horizons), users.start.shape[1]))
+    out[mixed] = _mixed_distribution(users[mixed], horizons, emphasis, seed)
+    out[~mixed] = _plain_distribution(users[~mixed], horizons)
+    return out
 
 
-def _mixture(users: Users, horizons: Floats, emphasis: Floats, seed: int) -> Floats:
+def _plain_distribution(users: Users, horizons: Floats) -> Floats:
+    return _once_per_distinct_user(
+        users, lambda distinct: mean_chain(distinct.mixing, distinct.start, horizons)
+    )
+
+
+def _mixed_distribution(users: Users, horizons: Floats, emphasis: Floats, seed: int) -> Floats:
+    """Use an exact method wherever one applies, and sample the rest."""
     graph = users.mixing.graph
     order = topological_order(graph)
     if order is not None:
-        out = _once_each(users, lambda some: acyclic(some.mixing, some.start, horizons, order))
+        out = _once_per_distinct_user(
+            users, lambda distinct: acyclic(distinct.mixing, distinct.start, horizons, order)
+        )
         unsolved = np.isnan(out[:, :, 0])
         if unsolved.any():
             rows = np.asarray(unsolved.any(axis=1))
             out[unsolved] = sampled(users[rows], horizons, emphasis, seed)[unsolved[rows]]
         return out
 
-    short = 0 if graph.continuous else int(np.searchsorted(horizons, 2, side="right"))
-    if short == len(horizons):
+    exact_count = (
+        0 if graph.continuous else int(np.searchsorted(horizons, _EXACT_PERIODS, side="right"))
+    )
+    if exact_count == len(horizons):
         return two_periods(users.mixing, users.start, horizons)
-    out = sampled(users, horizons, emphasis * (np.arange(len(horizons)) >= short)[:, None], seed)
-    if short:
-        out[:, :short] = two_periods(users.mixing, users.start, horizons[:short])
+    sampled_emphasis = emphasis.copy()
+    sampled_emphasis[:exact_count] = 0
+    out = sampled(users, horizons, sampled_emphasis, seed)
+    if exact_count:
+        out[:, :exact_count] = two_periods(users.mixing, users.start, horizons[:exact_count])
     return out
 
 
-def _once_each(users: Users, method: Callable[[Users], Floats]) -> Floats:
+def _once_per_distinct_user(users: Users, method: Callable[[Users], Floats]) -> Floats:
     """Apply an exact method to one of each set of identical users."""
     rows = np.hstack([users.mixing.mean, users.mixing.spread, users.start])
     # Any projection brings equal rows together. Neighbours are then compared in full.
     order = np.argsort(np.einsum("ij,j->i", rows, np.sin(1 + np.arange(rows.shape[1]))))
     rows = rows[order]
-    new = np.append(True, (rows[1:] != rows[:-1]).any(axis=1))
-    if new.all():
+    starts_group = np.append(True, (rows[1:] != rows[:-1]).any(axis=1))
+    if starts_group.all():
         return method(users)
     group = np.empty_like(order)
-    group[order] = new.cumsum() - 1
-    return method(users[order[new]])[group]
+    group[order] = starts_group.cumsum() - 1
+    return method(users[order[starts_group]])[group]

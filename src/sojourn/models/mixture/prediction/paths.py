@@ -1,4 +1,4 @@
-"""Simulated futures."""
+"""Simulating one future path for each user, exactly, from their mixture of chains."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,10 @@ from sojourn.core.errors import ConfigError
 from sojourn.kernels.mixture.urn import MOST_VISITS, choose, walk
 from sojourn.models.mixture.mixing import Mixing
 from sojourn.models.mixture.prediction.topology import list_moves
-from sojourn.models.mixture.prediction.users import native
+from sojourn.models.mixture.prediction.users import kernel_array
+
+# The purposes of a user's two draws before the walk, which keep them independent.
+_SEGMENT_DRAW, _START_DRAW = 0, 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,11 +21,11 @@ class Paths:
 
     user: Ints
     time: Floats
-    """Of entry, in periods or the model's unit from now."""
+    """When the state was entered, in periods or the model's unit from now."""
     state: Ints
 
     def at(self, time: float) -> Ints:
-        """(users,) states at a time from 0 to the horizon."""
+        """Return (users,): each user's state at a time from 0 to the horizon."""
         begun = self.time <= time
         followed = np.append(begun[1:] & (self.user[1:] == self.user[:-1]), False)
         return self.state[begun & ~followed[: len(begun)]]
@@ -36,17 +39,21 @@ def simulate_paths(
     key: Keys,
     seed: int,
 ) -> Paths:
-    """One path for each user, from `start` (users, states) and in a segment drawn by `weights`."""
-    graph, randomness = segments[0].graph, (native(key, np.uint64), np.uint64(seed))
-    segment, state = (choose(native(it), *randomness, i) for i, it in enumerate([weights, start]))
+    """Draw a path for each user, from `start` (users, states), in a segment drawn by `weights`."""
+    graph = segments[0].graph
+    randomness = (kernel_array(key, np.uint64), np.uint64(seed))
+    segment = choose(kernel_array(weights), *randomness, _SEGMENT_DRAW)
+    state = choose(kernel_array(start), *randomness, _START_DRAW)
     mean, spread = np.empty((2, len(key), len(graph.edges)))
     for index, mixing in enumerate(segments):
         rows = segment == index
         mean[rows], spread[rows] = mixing.mean[rows], mixing.spread[rows]
     problem = list_moves(graph), bool(graph.continuous), mean, spread, state, horizon, *randomness
+    # The first walk only counts the visits. The second repeats it, and records them.
     visits = walk(*problem, np.empty((0, 3)))
     if visits < 0:
         raise ConfigError(f"A path has over {MOST_VISITS:,} moves. Ask for a shorter horizon.")
     out = np.empty((visits, 3))
     walk(*problem, out)
-    return Paths(out[:, 0].astype(np.int64), out[:, 1].copy(), out[:, 2].astype(np.int64))
+    users, times, states = out.T
+    return Paths(users.astype(np.int64), times.copy(), states.astype(np.int64))

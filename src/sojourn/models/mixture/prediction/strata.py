@@ -1,4 +1,7 @@
-"""The tables behind Θ-sampling: what each stratum is worth, and which lane takes it."""
+"""The tables behind stratified sampling: each stratum's value, and which lane takes it.
+
+`sojourn.kernels.mixture.strata` draws from them.
+"""
 
 from functools import cache, lru_cache
 
@@ -8,7 +11,9 @@ from sojourn.core.arrays import Array, Floats
 from sojourn.kernels.lanes import WIDE, empty_lanes
 from sojourn.kernels.mixture.strata import LOWEST_LOG_SHAPE, RATIO_STEP, RATIOS, SHAPE_STEP, SHAPES
 
-_POINTS = 384
+# The cells into which a density is cut, to integrate it.
+_CELLS = 384
+# The random linear maps from which each row of a net is chosen.
 _CANDIDATES = 4096
 _PROBES = 16
 
@@ -16,6 +21,8 @@ _PROBES = 16
 @cache
 def strata_table(draws: int) -> Floats:
     """Equal-probability strata of Beta(a, b), as logits less log(a / b), in rough deviations.
+
+    The table is (SHAPES, RATIOS, blocks, lanes), with `draws` strata in the last two axes.
 
     On that scale they vary slowly and have a limit in every direction, so a small table serves all
     shapes. A stratum is its median; the last is its mean if that is larger, because with a small
@@ -30,7 +37,7 @@ def strata_table(draws: int) -> Floats:
         deviation = np.sqrt((1 + a) / a**2 + (1 + b) / b**2)
         # Points crowd round the mode, where the density bends, and thin out along its tails.
         core = np.minimum(deviation, 1)
-        reach = np.arcsinh(14 * deviation / core) * np.linspace(-1, 1, 2 * _POINTS + 1)
+        reach = np.arcsinh(14 * deviation / core) * np.linspace(-1, 1, 2 * _CELLS + 1)
         ends, offset = core * np.sinh(reach[:, ::2]), core * np.sinh(reach[:, 1::2])
         logit = offset - np.log(ratio)
         log_rest = -np.maximum(logit, 0) - np.log1p(np.exp(-np.minimum(np.abs(logit), 50)))
@@ -38,24 +45,24 @@ def strata_table(draws: int) -> Floats:
         log_density -= log_density.max(axis=1, keepdims=True)
         mass = np.exp(np.maximum(log_density, -50)) * np.diff(ends)
         mass /= mass.sum(axis=1, keepdims=True)
-        below = mass.cumsum(axis=1)
+        cumulative = mass.cumsum(axis=1)
         for column in range(RATIOS):
-            strata[column] = np.interp(medians, below[column], ends[column, 1:])
-        top = np.clip(below - (1 - 1 / draws), 0, mass)
-        taken = (top * np.exp(np.maximum(logit + log_rest, -50))).sum(axis=1)
-        left = (top * np.exp(np.maximum(log_rest, -50))).sum(axis=1)
-        strata[:, -1] = np.maximum(strata[:, -1], np.log(taken / left * ratio[:, 0]))
+            strata[column] = np.interp(medians, cumulative[column], ends[column, 1:])
+        last_stratum_mass = np.clip(cumulative - (1 - 1 / draws), 0, mass)
+        taken = (last_stratum_mass * np.exp(np.maximum(logit + log_rest, -50))).sum(axis=1)
+        untaken = (last_stratum_mass * np.exp(np.maximum(log_rest, -50))).sum(axis=1)
+        strata[:, -1] = np.maximum(strata[:, -1], np.log(taken / untaken * ratio[:, 0]))
         strata /= deviation
     return table
 
 
 @lru_cache(maxsize=64)
 def digital_net(edges: int, draws: int) -> tuple[Array, Floats]:
-    """The net (edges, draws) uint16, and the probes (probes, lanes) that gauge its error.
+    """Return the net, (edges, draws) uint16, and the probes (probes, lanes) of its error.
 
-    Each row of the net is a permutation, and together they fill the cube evenly.
-    Like Sobol points, each row is a linear map of the lane's bits. Choosing each map in turn to
-    minimise the mean squared error under a random digital shift suits so few points better.
+    Each row of the net is a permutation, and together they fill the cube evenly. Like Sobol points,
+    each row is a linear map of the lane's bits. Choosing each map in turn to minimise the mean
+    squared error under a random digital shift suits so few points better.
     """
     # The legacy generator's stream is frozen, so forecasts do not change with NumPy's version.
     columns = np.random.RandomState(0).randint(1, draws, (draws.bit_length() - 1, _CANDIDATES, 1))

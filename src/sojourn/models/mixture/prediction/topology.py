@@ -10,6 +10,7 @@ from sojourn.kernels.mixture.moves import Moves
 
 
 def list_moves(graph: Graph) -> Moves:
+    """Arrange a graph's moves as the prediction kernels take them."""
     possible = _possible(graph)
     source, target = np.argwhere(possible).T.copy()
     edge = np.full(possible.shape, -1)
@@ -21,7 +22,7 @@ def list_moves(graph: Graph) -> Moves:
 
 
 def topological_order(graph: Graph) -> Ints | None:
-    """The states, each before all that can follow it; None if one can be entered twice."""
+    """Order the states, each before all that can follow it; None if one can be entered twice."""
     jumps = graph.allowed & ~np.eye(len(graph.states), dtype=bool)
     before = {state: np.flatnonzero(column).tolist() for state, column in enumerate(jumps.T)}
     try:
@@ -31,8 +32,13 @@ def topological_order(graph: Graph) -> Ints | None:
 
 
 def reachability(graph: Graph, horizons: Floats) -> tuple[Bools, Ints]:
-    """The distinct (from, to) patterns of what is possible, and which holds at each horizon."""
+    """Return which states can lead to which, at each horizon.
+
+    The result is the distinct (patterns, from, to) matrices, and (horizons,) the index of the one
+    that holds at each.
+    """
     step = _possible(graph).astype(np.float32)
+    # In continuous time, any positive span is long enough to pass through every state.
     periods = ((horizons > 0) * len(step) if graph.continuous else horizons).astype(np.int64)
     pattern = np.eye(len(step), dtype=bool)
     seen: dict[bytes, int] = {}
@@ -40,10 +46,15 @@ def reachability(graph: Graph, horizons: Floats) -> tuple[Bools, Ints]:
         seen[pattern.tobytes()] = len(seen)
         pattern = pattern @ step > 0
     # Once a pattern comes back, so do all that followed it.
-    loop = seen.get(pattern.tobytes(), 0)
-    index = np.where(periods < loop, periods, loop + (periods - loop) % (len(seen) - loop))
+    cycle_start = seen.get(pattern.tobytes(), 0)
+    index = np.where(
+        periods < cycle_start,
+        periods,
+        cycle_start + (periods - cycle_start) % (len(seen) - cycle_start),
+    )
     return np.frombuffer(b"".join(seen), bool).reshape(-1, *step.shape), index
 
 
 def _possible(graph: Graph) -> Bools:
+    """Return the allowed moves, with a stay wherever time is continuous or there is no other."""
     return graph.allowed | np.diag(graph.continuous | ~graph.allowed.any(axis=1))
