@@ -1,51 +1,69 @@
-"""Guesses, and the job file that they make."""
+"""The settings that `init` guesses, and the text of the job file that they make."""
 
 import json
 from dataclasses import dataclass
 from typing import Any
 
-_SECTIONS = {"period": "model", "horizon": "forecast"}
-_REASON_COLUMN = 34
+# Every other key belongs in [input].
+_SECTION_OF_KEY = {"period": "model", "horizon": "forecast"}
+_SETTING_WIDTH = 34
+_HEADER = "# `sojourn check` shows how this job reads the data, and `sojourn run` forecasts."
 
 
 @dataclass(frozen=True)
 class Guess:
+    """One setting of a job file. As a string, it is that line of the file."""
+
     key: str
     value: Any
     reason: str
+    """The comment beside the setting, or "" for none."""
     used: bool = True
-    """If not, the job file has it as a comment."""
+    """If false, the setting is only a suggestion, and the job file has it commented out."""
 
     def __str__(self) -> str:
-        setting = f"{'' if self.used else '# '}{self.key} = {_toml(self.value)}"
-        return (
-            f"{setting:{_REASON_COLUMN}}  # {_printable(self.reason)}" if self.reason else setting
-        )
+        setting = f"{self.key} = {_toml(self.value)}"
+        if not self.used:
+            setting = f"# {setting}"
+        if not self.reason:
+            return setting
+        return f"{setting:{_SETTING_WIDTH}}  # {_printable(self.reason)}"
 
 
 @dataclass(frozen=True)
 class Draft:
+    """A job file that `init` wrote."""
+
     path: str
-    """Of the job file."""
+    """Where the job file is."""
     guesses: tuple[Guess, ...]
     output: str
+    """The job's `[output].path`."""
 
     @property
     def text(self) -> str:
-        lines = [
-            "# `sojourn check` shows how this job reads the data, and `sojourn run` forecasts."
-        ]
+        """The job file as TOML. In each section, suggestions follow the settings in use."""
+        lines = [_HEADER]
         for section in ("input", "model", "forecast"):
-            own = [it for it in self.guesses if _SECTIONS.get(it.key, "input") == section]
-            lines += ["", f"[{section}]", *map(str, sorted(own, key=lambda it: not it.used))]
-        return "\n".join([*lines, "", "[output]", str(Guess("path", self.output, "")), ""])
+            guesses = [
+                guess
+                for guess in self.guesses
+                if _SECTION_OF_KEY.get(guess.key, "input") == section
+            ]
+            guesses.sort(key=lambda guess: not guess.used)
+            lines += ["", f"[{section}]", *map(str, guesses)]
+        lines += ["", "[output]", str(Guess("path", self.output, "")), ""]
+        return "\n".join(lines)
 
 
 def _toml(value: Any) -> str:
+    """A value in TOML, which writes everything but an inline table as JSON does."""
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_toml(key)} = {_toml(it)}" for key, it in value.items()) + " }"
+        entries = (f"{_toml(key)} = {_toml(entry)}" for key, entry in value.items())
+        return "{ " + ", ".join(entries) + " }"
     return _printable(json.dumps(value, ensure_ascii=False))
 
 
 def _printable(text: str) -> str:
-    return "".join(it if it.isprintable() else f"\\U{ord(it):08x}" for it in text)
+    """The text with each unprintable character as a TOML escape."""
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)

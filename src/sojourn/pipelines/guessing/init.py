@@ -17,42 +17,58 @@ from sojourn.sources import plan_input
 from sojourn.sources.sampling import glance
 
 _OUTPUT = "out"
-_READING = {"encoding", "sheet", "time_format", "timezone"}
+# The keys of [input] that say how to read a file, whatever its columns mean.
+_READING_KEYS = {"encoding", "sheet", "time_format", "timezone"}
 
 
 def init(events: str, job: Path, given: Mapping[str, Any], replace: bool) -> Draft:
-    """`given` holds the keys of `[input]`, and the period, that need no guess."""
+    """Guess a job for the export at `events`, and write it to the file `job`.
+
+    `given` holds the keys of `[input]`, and the period, that need no guess. An existing file is
+    overwritten only with `replace`.
+    """
     if job.exists() and not replace:
         raise ConfigError(f"{job} exists. Choose another --output, or replace it with --force.")
     progress.begin("Looking at the data")
-    keys, folder = dict(given), job.absolute().parent
-    period, output = keys.pop("period", None), str(folder / _OUTPUT)
-    reading = {"user": "user", "time": "time"} | {it: keys[it] for it in _READING & keys.keys()}
-    guesses = _guess_roles(_input(events, reading, None), output, keys)
+    folder = job.absolute().parent
+    output = str(folder / _OUTPUT)
+    input_keys = dict(given)
+    period = input_keys.pop("period", None)
 
-    source = _input(events, {it.key: it.value for it in guesses if it.used}, period)
+    # A job must name a user and a time, so placeholders stand in until they are guessed.
+    reading_keys = {key: input_keys[key] for key in _READING_KEYS & input_keys.keys()}
+    source = _checked_input(events, {"user": "user", "time": "time"} | reading_keys, None)
+    guesses = _guess_roles_in_any_table(source, output, input_keys)
+
+    guessed_keys = {guess.key: guess.value for guess in guesses if guess.used}
+    source = _checked_input(events, guessed_keys, period)
     if source.surviving:
+        # A survival table has no users, and only its ages matter here.
         source = source.model_copy(update={"user": source.time, "state": None})
-    guesses += guess_timing(source, plan_input(source, output=output), period, "user" in keys)
-    draft = Draft(str(job), (Guess("path", _from(folder, events), ""), *guesses), _OUTPUT)
+    plan = plan_input(source, output=output)
+    guesses += guess_timing(source, plan, period, user_given="user" in input_keys)
+
+    path = Guess("path", _path_from(folder, events), "")
+    draft = Draft(str(job), (path, *guesses), _OUTPUT)
     folder.mkdir(parents=True, exist_ok=True)
     job.write_text(draft.text, "utf-8")
     return draft
 
 
-def _guess_roles(source: Input, output: str, given: Mapping[str, Any]) -> list[Guess]:
-    """A workbook's longest sheet may be a list of products."""
+def _guess_roles_in_any_table(source: Input, output: str, given: Mapping[str, Any]) -> list[Guess]:
+    """Use the first table that makes sense, since a workbook's longest sheet may list products."""
     refusals = []
     for table in glance(source, output):
         try:
-            return guess_roles([Column(name, it, source) for name, it in table.items()], given)
+            columns = [Column(name, values, source) for name, values in table.items()]
+            return guess_roles(columns, given)
         except ConfigError as refusal:
             refusals.append(refusal)
     raise refusals[0]
 
 
-def _input(events: str, keys: Mapping[str, Any], period: str | float | None) -> Input:
-    """Checked as part of a job, so that a wrong option is worded as any other key is."""
+def _checked_input(events: str, keys: Mapping[str, Any], period: str | float | None) -> Input:
+    """An `[input]`, checked as part of a job so that a wrong option gets the usual message."""
     numeric = keys.get("time_format") == "number" or "surviving" in keys
     job = {
         "input": {"path": events, **keys},
@@ -62,8 +78,8 @@ def _input(events: str, keys: Mapping[str, Any], period: str | float | None) -> 
     return load_job(job).input
 
 
-def _from(folder: Path, events: str) -> str:
-    """A relative path in a job starts at its file."""
+def _path_from(folder: Path, events: str) -> str:
+    """The path of the events as a job file in `folder` must spell it: relative to that folder."""
     if "://" in events or Path(events).expanduser().is_absolute():
         return events
     # Through a symbolic link, ".." would lead elsewhere.
