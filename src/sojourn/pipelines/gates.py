@@ -1,11 +1,15 @@
-"""Reasons not to publish. Each gate says what it saw, and what to do if that is no fault."""
+"""The gates: checks that keep a doubtful forecast from being published.
+
+A gate that fails yields a refusal, which says what it saw and what to do if that is no fault.
+"""
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.core.arrays import Floats
+from sojourn.core.arrays import Bools, Floats
 from sojourn.core.config import Job
 from sojourn.core.time import DAY, Clock
 from sojourn.core.window import Window
@@ -16,31 +20,57 @@ from sojourn.storage.summary import RowCounts
 
 # With fewer rows at stake than this, chance could explain what a gate sees.
 _ENOUGH_ROWS = 20
-_RECENT_PERIODS = 6
-_OUTAGE = "If tracking was down, declare that in [input].outages"
+# The share of rows with no user that is taken as usual when no earlier run says what is.
+_FIRST_ANONYMOUS_SHARE = 0.9
+_RECENT_DAYS = 366
+# A feed is stale if its silence is this many times as long as any recent one.
+_STALE_FACTOR = 1.5
+_PERIODS_COMPARED = 6
+_FEWEST_PERIODS_COMPARED = 3
+_OUTAGE_ADVICE = "If tracking was down, declare that in [input].outages"
+
+
+class _Days(NamedTuple):
+    """The UTC days on which the log has events, in order."""
+
+    rows: Floats
+    first: Floats
+    """The instant of each day's first event."""
+    last: Floats
+    """The instant of each day's last event."""
+
+    def select(self, chosen: Bools) -> "_Days":
+        return _Days(self.rows[chosen], self.first[chosen], self.last[chosen])
 
 
 def refusals(run: Run, latest: Run | None) -> Iterator[str]:
-    yield from _broken(run)
-    before = {"input": latest.manifest.rows, **latest.manifest.other_rows} if latest else {}
-    for table, rows in {"input": run.manifest.rows, **run.manifest.other_rows}.items():
-        yield from _rejects(run.job, table, rows, before.get(table))
+    """Every reason not to publish a forecast. `latest` is the run that was published last."""
+    yield from _broken_forecast(run)
+    earlier_rows = _rows_by_table(latest) if latest else {}
+    for table, rows in _rows_by_table(run).items():
+        yield from _too_many_rejects(run.job, table, rows, earlier_rows.get(table))
     yield from feed_refusals(run)
 
 
 def feed_refusals(run: Run) -> Iterator[str]:
-    """Those that more data could lift. They need only the summary."""
+    """The refusals that more data could lift. They need only a summarized run."""
     window, job = run.summary.window, run.job
-    if job.input.follow_up == "as_of":
-        days = survey_log(read_catalogs(run.work), job).days
-        days = days[(days[:, 1] >= window.first) & (days[:, 1] < window.as_of)]
-        if job.gates.stale and window.clock.timezone:
-            yield from _stale(job, window, days)
-        if job.gates.volume and window.clock.timezone and not job.input.end:
-            yield from _collapse(job, window, days)
+    if job.input.follow_up != "as_of" or not window.clock.timezone:
+        return
+    days = _Days(*survey_log(read_catalogs(run.work), job).days.T)
+    days = days.select((days.first >= window.first) & (days.first < window.as_of))
+    if job.gates.stale:
+        yield from _stale_feed(job, window, days)
+    if job.gates.volume and not job.input.end:
+        yield from _collapsed_volume(job, window, days)
 
 
-def _broken(run: Run) -> Iterator[str]:
+def _rows_by_table(run: Run) -> dict[str, RowCounts]:
+    return {"input": run.manifest.rows, **run.manifest.other_rows}
+
+
+def _broken_forecast(run: Run) -> Iterator[str]:
+    """Refuse a fit that did not converge, and totals that are negative or lose users."""
     if not files.read_json(files.join(run.folder, "model.json"))["converged"]:
         yield 'The fit did not converge. Try family = "markov".'
     totals = run.table("totals")
@@ -50,17 +80,17 @@ def _broken(run: Run) -> Iterator[str]:
         yield "The totals do not account for every user. That is our fault; please report it."
 
 
-def _rejects(job: Job, table: str, rows: RowCounts, before: RowCounts | None) -> Iterator[str]:
-    """Anonymous rows are usual, so they count only if they have grown or are nearly all."""
+def _too_many_rejects(
+    job: Job, table: str, rows: RowCounts, earlier: RowCounts | None
+) -> Iterator[str]:
+    """Refuse a table with too many rejected rows. `earlier` is its count in the latest run.
 
-    def share(rows: RowCounts, anonymous: bool) -> float:
-        return (
-            sum(n for it, n in rows.rejected.items() if (it == "no user") == anonymous) / rows.read
-        )
-
-    usual = share(before, True) if before else 0.9
-    faulty = share(rows, False) + max(share(rows, True) - usual, 0)
-    if faulty > job.gates.rejects and faulty * rows.read >= _ENOUGH_ROWS:
+    Anonymous rows are usual, so they count only if they have grown or are nearly all.
+    """
+    usual_anonymous = _anonymous_share(earlier) if earlier else _FIRST_ANONYMOUS_SHARE
+    unreadable = sum(count for reason, count in rows.rejected.items() if reason != "no user")
+    faulty_share = unreadable / rows.read + max(_anonymous_share(rows) - usual_anonymous, 0)
+    if faulty_share > job.gates.rejects and faulty_share * rows.read >= _ENOUGH_ROWS:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in rows.rejected.items())
         yield (
             f"Too many of the {rows.read:,} rows of [{table}] were rejected: {reasons}. "
@@ -68,43 +98,66 @@ def _rejects(job: Job, table: str, rows: RowCounts, before: RowCounts | None) ->
         )
 
 
-def _stale(job: Job, window: Window, days: Floats) -> Iterator[str]:
-    """A silence at the end, much longer than any in the year before it."""
-    last = min(days[-1, 2], window.as_of)
-    recent = days[days[:, 1] > last - 366 * DAY] if len(days) > 366 else days
-    longest = (recent[1:, 1] - recent[:-1, 2]).max(initial=0)
-    outages = window.outages(job)
-    silence = window.as_of - last - np.diff(outages.clip(last, window.as_of)).sum()
-    missing = silence * recent[:, 0].sum() / max(last - recent[0, 1], DAY)
-    # A log dated by period, with only one period so far, has no gap to go by.
-    period = 0 if window.clock.continuous else window.as_of - window.starts[-2]
-    if silence > max(1.5 * longest, DAY, period * (len(days) < 2)) and missing >= _ENOUGH_ROWS:
+def _anonymous_share(rows: RowCounts) -> float:
+    return rows.rejected.get("no user", 0) / rows.read
+
+
+def _stale_feed(job: Job, window: Window, days: _Days) -> Iterator[str]:
+    """Refuse a log that ends in a silence much longer than any in the year before it."""
+    last_event = min(days.last[-1], window.as_of)
+    recent = days
+    if len(days.rows) > _RECENT_DAYS:
+        recent = days.select(days.first > last_event - _RECENT_DAYS * DAY)
+    longest_gap = (recent.first[1:] - recent.last[:-1]).max(initial=0)
+    tolerated = max(_STALE_FACTOR * longest_gap, DAY)
+    if len(days.rows) < 2 and not window.clock.continuous:
+        # A log dated by period, with only one period so far, has no gap to go by.
+        last_period = window.as_of - window.starts[-2]
+        tolerated = max(tolerated, last_period)
+
+    declared_outage = np.diff(window.outages(job).clip(last_event, window.as_of)).sum()
+    silence = window.as_of - last_event - declared_outage
+    missing_rows = silence * recent.rows.sum() / max(last_event - recent.first[0], DAY)
+    if silence > tolerated and missing_rows >= _ENOUGH_ROWS:
         yield (
             f"The feed is stale: its last event before {window.clock.text(window.as_of)} is from "
-            f"{window.clock.text(last)}. {_OUTAGE}, or set [gates].stale = false."
+            f"{window.clock.text(last_event)}. {_OUTAGE_ADVICE}, or set [gates].stale = false."
         )
 
 
-def _collapse(job: Job, window: Window, days: Floats) -> Iterator[str]:
-    """The last period against those before it; a day against the same day of earlier weeks."""
+def _collapsed_volume(job: Job, window: Window, days: _Days) -> Iterator[str]:
+    """Refuse a log whose last period has far fewer rows than those before it.
+
+    A day is compared with the same day of earlier weeks.
+    """
     clock = Clock("day", window.clock.timezone) if window.clock.continuous else window.clock
     step = 7 if clock.period == "day" else 1
-    periods = clock.period_of(window.as_of) - 1 - step * np.arange(_RECENT_PERIODS + 1)
+    # The last whole period comes first, and the others go back in time.
+    periods = clock.period_of(window.as_of) - 1 - step * np.arange(_PERIODS_COMPARED + 1)
     starts, ends = clock.starts(periods), clock.starts(periods + 1)
-    outages = window.outages(job)
-    watched = (outages[:, :1] >= ends) | (outages[:, 1:] <= starts)
-    watched = watched.all(axis=0) & (ends > window.first)
-    # A day of UTC may straddle two periods, so its rows are spread over its span.
-    rows = np.cumsum(days[:, 0])
-    edges = np.column_stack([days[:, 1], days[:, 2] + 1]).ravel()
-    counted = np.column_stack([rows - days[:, 0], rows]).ravel()
-    volume = np.interp(ends, edges, counted) - np.interp(starts, edges, counted)
-    if watched[0] and watched[1:].sum() >= 3:
-        # A business that is running down is no collapse, so the period before counts too.
-        earlier = volume[1:][watched[1:]]
-        usual = min(float(np.median(earlier)), earlier[0] or math.inf)
-        if usual >= _ENOUGH_ROWS and volume[0] < job.gates.volume * usual:
-            yield (
-                f"Volume collapsed: the period from {clock.text(starts[0])} has {volume[0]:,.0f} "
-                f"rows, against {usual:,.0f} before. {_OUTAGE}, or lower [gates].volume."
-            )
+    outage_starts, outage_ends = window.outages(job).T[:, :, None]
+    clear_of_outages = ((outage_starts >= ends) | (outage_ends <= starts)).all(axis=0)
+    observed = clear_of_outages & (ends > window.first)
+    volume = _rows_before(ends, days) - _rows_before(starts, days)
+
+    earlier = volume[1:][observed[1:]]
+    if not observed[0] or len(earlier) < _FEWEST_PERIODS_COMPARED:
+        return
+    # A business that is running down is no collapse, so the period before counts too.
+    usual = min(float(np.median(earlier)), earlier[0] or math.inf)
+    if usual >= _ENOUGH_ROWS and volume[0] < job.gates.volume * usual:
+        yield (
+            f"Volume collapsed: the period from {clock.text(starts[0])} has {volume[0]:,.0f} "
+            f"rows, against {usual:,.0f} before. {_OUTAGE_ADVICE}, or lower [gates].volume."
+        )
+
+
+def _rows_before(instants: Floats, days: _Days) -> Floats:
+    """About how many rows the log has before each instant.
+
+    A UTC day may straddle two periods, so its rows are spread from its first event to its last.
+    """
+    rows_so_far = np.cumsum(days.rows)
+    edges = np.column_stack([days.first, days.last + 1]).ravel()
+    rows_at_edges = np.column_stack([rows_so_far - days.rows, rows_so_far]).ravel()
+    return np.interp(instants, edges, rows_at_edges)

@@ -1,80 +1,113 @@
-"""Earlier published forecasts against what has happened since."""
+"""Grades: the forecasts that were published earlier, beside what has happened since.
+
+Publishing keeps a run's totals in a small file, named for the first period that they forecast.
+Later runs read those files to write the table `grades`.
+"""
 
 import hashlib
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
+from sojourn.core.arrays import Array, Ints
 from sojourn.storage import files
 from sojourn.storage.runs import Run
 from sojourn.storage.tables import time_column, write_table
 
-_MOST_GRADED = 120
+_MOST_FORECASTS_GRADED = 120
 _COLUMNS = "expected", "low", "high"
+# Forecasts can be compared only while these keys, which define periods and states, are the same.
+_DEFINING_KEYS: Any = {
+    "input": {"timezone", "state", "event", "end", "where"},
+    "states": True,
+    "model": {"period"},
+}
 
 
 class _Published(BaseModel):
-    """Totals alone, so it can outlive its run and holds nothing of any user."""
+    """A forecast's totals alone, so that it can outlive its run and holds nothing of any user."""
 
     version: Literal[1] = 1
     period: int
+    """The number of the first period that was forecast."""
     states: tuple[str, ...]
     totals: list[list[float]]
+    """For each of `_COLUMNS`, its values by horizon and then by state."""
 
 
 def keep_for_grading(run: Run, replace: bool) -> None:
-    """A backfill has hindsight, so it must not `replace` the forecast that readers were given."""
-    if run.job.is_calendar_forecast:
-        totals, period = run.table("totals"), int(run.summary.window.end)
-        columns = [totals[name].to_pylist() for name in _COLUMNS]
-        published = _Published(period=period, states=run.manifest.states, totals=columns)
-        location = files.join(_folder(run), f"{period}.json")
-        if replace or not files.exists(location):
-            files.write_text(location, published.model_dump_json())
+    """Store the run's totals, if it forecasts calendar periods.
+
+    Those of an earlier run with the same `as_of` are overwritten only with `replace`. A backfill
+    has hindsight, so it must not replace the forecast that readers were given.
+    """
+    if not run.job.is_calendar_forecast:
+        return
+    totals = run.table("totals")
+    period = int(run.summary.window.end)
+    columns = [totals[name].to_pylist() for name in _COLUMNS]
+    published = _Published(period=period, states=run.manifest.states, totals=columns)
+    location = files.join(_folder(run), f"{period}.json")
+    if replace or not files.exists(location):
+        files.write_text(location, published.model_dump_json())
 
 
 def write_grades(run: Run) -> None:
-    """The table `grades`, if any earlier forecast has come due."""
+    """Write the table `grades`, if any period of an earlier forecast has now been observed."""
     if not run.job.is_calendar_forecast:
         return
-    window, states = run.summary.window, run.manifest.states
-    opening, end = int(window.periods[0]), int(window.end)
-    actuals = run.table("actuals")["users"].to_numpy().reshape(-1, len(states))
-    unobserved = window.unobserved(run.job)
-    stems = [name.removesuffix(".json") for name in files.list_folder(_folder(run))]
-    periods = sorted(int(stem) for stem in stems if stem.removeprefix("-").isdecimal())
-    parts = []
-    for period in [it for it in periods if opening <= it < end][-_MOST_GRADED:]:
+    actuals = run.table("actuals")["users"].to_numpy().reshape(-1, len(run.manifest.states))
+    unobserved = run.summary.window.unobserved(run.job)
+    parts: list[pa.Table] = []
+    for period in _periods_to_grade(run):
         published = files.read_record(files.join(_folder(run), f"{period}.json"), _Published)
-        totals = np.reshape(published.totals, (len(_COLUMNS), -1, len(published.states)))
-        due = np.arange(period, min(end, period + totals.shape[1]))
-        due = due[~np.isin(due, unobserved)]
-        for index, state in enumerate(published.states):
-            columns = {
-                "as_of": time_column(np.full(len(due), float(period)), window.clock),
-                "horizon": due - period + 1,
-                "period_start": time_column(due * 1.0, window.clock),
-                "state": pa.repeat(state, len(due)),
-                **dict(zip(_COLUMNS, totals[:, due - period, index], strict=True)),
-                "actual": actuals[due - opening, states.index(state)]
-                if state in states
-                else 0 * due,
-            }
-            parts.append(pa.table(columns))
+        parts += _grade(run, published, actuals, unobserved)
     if sum(map(len, parts)):
         write_table(run.folder, "grades", [pa.concat_tables(parts)])
 
 
+def _periods_to_grade(run: Run) -> list[int]:
+    """The first periods of the latest stored forecasts that begin within the run's window."""
+    window = run.summary.window
+    stems = [name.removesuffix(".json") for name in files.list_folder(_folder(run))]
+    stored = sorted(int(stem) for stem in stems if stem.removeprefix("-").isdecimal())
+    begun = [period for period in stored if int(window.periods[0]) <= period < int(window.end)]
+    return begun[-_MOST_FORECASTS_GRADED:]
+
+
+def _grade(run: Run, published: _Published, actuals: Array, unobserved: Ints) -> Iterator[pa.Table]:
+    """For each state of one forecast, a row for each of its periods that has been observed.
+
+    `actuals` has the users by period of the run's window and by state, and `unobserved` the periods
+    that an outage covers.
+    """
+    window, states = run.summary.window, run.manifest.states
+    totals = np.reshape(published.totals, (len(_COLUMNS), -1, len(published.states)))
+    horizons = totals.shape[1]
+    periods = np.arange(published.period, min(int(window.end), published.period + horizons))
+    periods = periods[~np.isin(periods, unobserved)]
+    steps = periods - published.period
+    for index, state in enumerate(published.states):
+        if state in states:
+            actual = actuals[periods - int(window.periods[0]), states.index(state)]
+        else:
+            actual = np.zeros_like(periods)
+        yield pa.table(
+            {
+                "as_of": time_column(np.full(len(periods), float(published.period)), window.clock),
+                "horizon": steps + 1,
+                "period_start": time_column(periods.astype(float), window.clock),
+                "state": pa.repeat(state, len(periods)),
+                **dict(zip(_COLUMNS, totals[:, steps, index], strict=True)),
+                "actual": actual,
+            }
+        )
+
+
 def _folder(run: Run) -> str:
-    """Forecasts can be compared only while periods and states mean the same."""
-    meaning: Any = {
-        "input": {"timezone", "state", "event", "end", "where"},
-        "states": True,
-        "model": {"period"},
-    }
-    digest = hashlib.sha256(
-        run.job.model_dump_json(include=meaning, exclude_defaults=True).encode()
-    )
-    return files.join(run.output, "published", digest.hexdigest()[:16])
+    """Where the forecasts that can be compared with this run's are stored."""
+    definition = run.job.model_dump_json(include=_DEFINING_KEYS, exclude_defaults=True)
+    return files.join(run.output, "published", hashlib.sha256(definition.encode()).hexdigest()[:16])

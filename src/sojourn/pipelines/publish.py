@@ -1,4 +1,8 @@
-"""The last stage: the gates, and then the one write that readers notice."""
+"""The last stage, which checks the gates and then points `latest.json` at the forecast.
+
+That is the one write that readers notice. A backfill, which is a run as of an earlier date than the
+latest one, is kept as published but leaves `latest.json` and the database alone.
+"""
 
 import time
 
@@ -14,19 +18,24 @@ from sojourn.storage.runs import Run, read_latest, write_latest, write_manifest
 
 
 def publish(run: Run) -> Run:
-    began, notes = time.perf_counter(), []
+    """Publish a run that has a forecast, or raise GateError with every reason not to."""
+    began = time.perf_counter()
     latest = read_latest(run.output)
     if reasons := list(refusals(run, latest)):
         raise GateError(
             f"{' '.join(reasons)} Nothing was published; the forecast is in {run.folder}."
         )
-    if backfill := latest and _is_ahead(latest, run):
+    notes = []
+    backfill = False
+    if latest and _is_later(latest, run):
+        backfill = True
         notes.append(
             f"latest.json still names the run as of {latest.manifest.as_of}, which is later."
         )
     run = ledger.record(run, "publish", began, notes)
     check_lock(run.output)
-    if not backfill and (database := run.job.output.database):
+    database = run.job.output.database
+    if database and not backfill:
         write_tables(database, run.job.output.table_prefix, run.folder, run.tables)
         check_lock(run.output)
     write_manifest(files.join(run.folder, "manifest.json"), run.manifest)
@@ -37,9 +46,9 @@ def publish(run: Run) -> Run:
     return ledger.save(run)
 
 
-def _is_ahead(latest: Run, run: Run) -> bool:
-    """A backfill must not replace a later forecast. Runs on different axes cannot be compared."""
-    mine, theirs = Clock.of(run.job), Clock.of(latest.job)
-    if (mine.period, mine.unit) != (theirs.period, theirs.unit):
+def _is_later(latest: Run, run: Run) -> bool:
+    """Whether `latest` has the later `as_of`. Runs on different time axes cannot be compared."""
+    clock, latest_clock = Clock.of(run.job), Clock.of(latest.job)
+    if (clock.period, clock.unit) != (latest_clock.period, latest_clock.unit):
         return False
-    return mine.instant(latest.manifest.as_of) > mine.instant(run.manifest.as_of)
+    return clock.instant(latest.manifest.as_of) > clock.instant(run.manifest.as_of)

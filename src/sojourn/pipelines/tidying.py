@@ -1,64 +1,100 @@
-"""Removing what no run needs any more. Only files with names that we write are ever removed."""
+"""Removing what no run needs any more from a job's output.
+
+Under `work/`, each run in progress has a folder and a record: a JSON file of its manifest so far.
+Under `runs/`, each forecast has a folder. Only files with names that we write are ever removed.
+"""
 
 import re
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 
 from sojourn.history.catalog import read_catalogs
 from sojourn.storage import files
 from sojourn.storage.runs import Run, read_latest, read_run
 
-_UNFINISHED_DAYS = 7
-_FOLDER = re.compile(r"\d{8}T\d{6}(\.\d{6})?Z-[0-9a-f]{8}")
-_PROGRESS = re.compile(r"[0-9a-f]{16}\.json")
-_OURS = re.compile(
+_KEEP_UNFINISHED = timedelta(days=7)
+_FOLDER_NAME = re.compile(r"\d{8}T\d{6}(\.\d{6})?Z-[0-9a-f]{8}")
+_RECORD_NAME = re.compile(r"[0-9a-f]{16}\.json")
+_OUR_FILES = re.compile(
     r"spill/.*\.(arrow|records)|(.+/)?(part-\d{5}\.parquet|bucket-\d{5}\.arrow)"
     r"|(model|manifest|summary|catalogs/[\w.]+)\.json|report\.html"
 )
 
 
 def runs_in_progress(output: str) -> dict[str, Run]:
-    """By the file that records each, newest last."""
+    """The runs that have a record under `work/`, by the record's location, with the newest last."""
     work = files.join(output, "work")
-    names = [files.join(work, it) for it in files.list_folder(work) if _PROGRESS.fullmatch(it)]
-    found = {name: run for name in names if (run := read_run(output, name))}
-    return dict(sorted(found.items(), key=lambda item: item[1].manifest.work))
+    runs = {}
+    for name in filter(_RECORD_NAME.fullmatch, files.list_folder(work)):
+        record = files.join(work, name)
+        if run := read_run(output, record):
+            runs[record] = run
+    # The name of a work folder begins with the time at which it was made.
+    return dict(sorted(runs.items(), key=lambda item: item[1].manifest.work))
 
 
 def tidy(output: str, keep: int) -> None:
-    """Call it with the lock held: then whatever no record names was left by a run that died."""
-    live, expiry = runs_in_progress(output), datetime.now(UTC) - timedelta(_UNFINISHED_DAYS)
-    for name, run in list(live.items())[:-1]:
-        if "publish" in run.manifest.stages or run.manifest.work < f"work/{expiry:%Y%m%d}":
-            files.remove_file(name)
-            del live[name]
-    needed = {run.manifest.work for run in live.values()}
-    for run in live.values():
-        catalogs = read_catalogs(run.work).values()
-        needed |= {f"work/{layer.folder}" for catalog in catalogs for layer in catalog.layers}
-    for folder in _folders(output, "work"):
-        _remove(output, folder, needed)
+    """Remove old work, and all but the newest `keep` published runs.
 
-    latest, published = read_latest(output), 0
-    named = {run.manifest.run for run in [*live.values(), latest] if run}
-    for folder in reversed(_folders(output, "runs")):
-        found = read_run(output, files.join(output, folder, "manifest.json"))
-        is_published = bool(found and "publish" in found.manifest.stages)
-        published += is_published
-        if folder not in named and not (is_published and published <= keep):
-            _remove(output, folder, set())
+    Call it with the output's lock held: then whatever no record names was left by a run that died.
+    """
+    live_runs = _remove_old_records(output)
+    _remove_unneeded_work(output, live_runs)
+    _remove_old_forecasts(output, live_runs, keep)
     files.remove_drafts(output)
     files.remove_drafts(files.join(output, "work"))
 
 
-def _folders(output: str, parent: str) -> list[str]:
+def _remove_old_records(output: str) -> list[Run]:
+    """Forget the runs that are published or abandoned, and return the rest.
+
+    The newest is always kept, since the next run adds to its history.
+    """
+    runs = runs_in_progress(output)
+    oldest_kept = f"work/{datetime.now(UTC) - _KEEP_UNFINISHED:%Y%m%d}"
+    for record, run in list(runs.items())[:-1]:
+        if "publish" in run.manifest.stages or run.manifest.work < oldest_kept:
+            files.remove_file(record)
+            del runs[record]
+    return list(runs.values())
+
+
+def _remove_unneeded_work(output: str, live_runs: list[Run]) -> None:
+    """A live run needs its own folder, and the layers of its history that lie in older ones."""
+    needed = {run.manifest.work for run in live_runs}
+    for run in live_runs:
+        for catalog in read_catalogs(run.work).values():
+            needed |= {f"work/{layer.folder}" for layer in catalog.layers}
+    for folder in _our_folders(output, "work"):
+        if folder not in needed:
+            spared = [path for path in needed if path.startswith(folder)]
+            _remove_our_files(output, folder, spared)
+
+
+def _remove_old_forecasts(output: str, live_runs: list[Run], keep: int) -> None:
+    """Keep the newest `keep` published forecasts, and any that a record or latest.json names."""
+    in_use = {run.manifest.run for run in [*live_runs, read_latest(output)] if run}
+    published = 0
+    for folder in reversed(_our_folders(output, "runs")):
+        run = read_run(output, files.join(output, folder, "manifest.json"))
+        if run and "publish" in run.manifest.stages:
+            published += 1
+            if published <= keep:
+                continue
+        if folder not in in_use:
+            _remove_our_files(output, folder)
+
+
+def _our_folders(output: str, parent: str) -> list[str]:
+    """The folders that runs made in `parent`, oldest first, as paths from the output."""
     names = files.list_folder(files.join(output, parent))
-    return [f"{parent}/{name}" for name in names if _FOLDER.fullmatch(name)]
+    return [f"{parent}/{name}" for name in names if _FOLDER_NAME.fullmatch(name)]
 
 
-def _remove(output: str, folder: str, needed: set[str]) -> None:
-    if folder not in needed:
-        spared = tuple(f"{it.removeprefix(folder)[1:]}/" for it in needed if it.startswith(folder))
-        files.remove_matching(
-            files.join(output, folder),
-            lambda it: bool(_OURS.fullmatch(it)) and not it.startswith(spared),
-        )
+def _remove_our_files(output: str, folder: str, spared: Collection[str] = ()) -> None:
+    """Empty a folder, but for its `spared` subfolders. All are given as paths from the output."""
+    prefixes = tuple(path.removeprefix(f"{folder}/") + "/" for path in spared)
+    files.remove_matching(
+        files.join(output, folder),
+        lambda path: bool(_OUR_FILES.fullmatch(path)) and not path.startswith(prefixes),
+    )

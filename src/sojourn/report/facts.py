@@ -1,4 +1,4 @@
-"""A run's headline figures, as text."""
+"""A run's headline figures as text, which the report and the command both show."""
 
 import numpy as np
 
@@ -7,26 +7,34 @@ from sojourn.storage.summary import RowCounts
 
 
 def row_counts(rows: RowCounts) -> list[str]:
-    counts = {
+    """Phrases such as "1,200 read" that say what became of a table's rows."""
+    unused = {
         "ignored": rows.ignored,
         "from as_of on": rows.after_as_of,
         **{f"rejected ({reason})": count for reason, count in rows.rejected.items()},
     }
-    others = [f"{count:,} {fate}" for fate, count in counts.items() if count]
-    return [f"{rows.read:,} read", f"{rows.used:,} used", *others]
+    phrases = [f"{count:,} {fate}" for fate, count in unused.items() if count]
+    return [f"{rows.read:,} read", f"{rows.used:,} used", *phrases]
 
 
 def headline(run: Run, most: int) -> list[list[str]]:
-    """Expected users: a header, then a row per state. Up to `most` horizons are evenly picked."""
+    """The cells of a table of expected users: a header, and then a row for each state.
+
+    Its columns are the present and up to `most` horizons, which are evenly picked.
+    """
     states, totals = run.manifest.states, run.table("totals")
     expected = totals["expected"].to_numpy().reshape(-1, len(states))
     picked = np.unique(np.linspace(0, len(expected) - 1, most).round().astype(int))
+    has_calendar_periods = not run.job.input.numeric and not run.job.model.continuous
     header = ["Expected users", "now"]
     for row in totals.take(picked * len(states)).to_pylist():
-        dated = row["period_start"] and not run.job.input.numeric and not run.job.model.continuous
-        header.append(str(row["period_start"]) if dated else f"+{row['horizon']:g}")
-    table = np.column_stack([run.summary.users_by_state, expected[picked].T])
-    return [
-        header,
-        *([state, *(f"{n:,.0f}" for n in row)] for state, row in zip(states, table, strict=True)),
+        if has_calendar_periods and row["period_start"]:
+            header.append(str(row["period_start"]))
+        else:
+            header.append(f"+{row['horizon']:g}")
+    users_by_state = np.column_stack([run.summary.users_by_state, expected[picked].T])
+    rows = [
+        [state, *(f"{count:,.0f}" for count in users)]
+        for state, users in zip(states, users_by_state, strict=True)
     ]
+    return [header, *rows]

@@ -1,46 +1,61 @@
-"""Whether to trust a run, in sentences."""
+"""The verdicts at the top of the report, which say in sentences whether to trust a run."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 from sojourn.storage.runs import Run
 
-_MANY_REJECTS, _LARGE_ERROR, _FEW_USERS = 0.02, 0.25, 100
+_LARGE_REJECTED_SHARE = 0.02
+_LARGE_TOTAL_ERROR = 0.25
+_FEW_USERS = 100
+# The scores of a backtest, and what each judges a forecast of. Lower is better.
+_SUBJECT_OF_SCORE = {"total_error": "totals", "log_loss": "single users"}
 
 
-class Check(NamedTuple):
+class Verdict(NamedTuple):
+    """One sentence about a run, and whether it is good news."""
+
     level: Literal["good", "caution", "bad"]
     text: str
 
 
-def checks(run: Run, converged: bool, backtest: list[dict[str, Any]]) -> Iterator[Check]:
+def checks(run: Run, converged: bool, backtest: list[dict[str, Any]]) -> Iterator[Verdict]:
+    """Judge the fit, the backtest, the rejected rows and the number of users.
+
+    `backtest` has a row of scores for the job's model and then for each baseline, or is empty.
+    """
     manifest = run.manifest
     if not converged:
-        yield Check("bad", "The fit did not converge, so this forecast is not published.")
-    yield from _backtest_checks(backtest)
+        yield Verdict("bad", "The fit did not converge, so this forecast is not published.")
+    yield from _judge_backtest(backtest)
     rejected = sum(manifest.rows.rejected.values()) / manifest.rows.read
-    if rejected > _MANY_REJECTS:
-        yield Check("caution", f"{rejected:.0%} of the rows were rejected. See Data quality.")
+    if rejected > _LARGE_REJECTED_SHARE:
+        yield Verdict("caution", f"{rejected:.0%} of the rows were rejected. See Data quality.")
     else:
-        yield Check("good", f"{1 - rejected:.1%} of the {manifest.rows.read:,} rows could be read.")
+        yield Verdict(
+            "good", f"{1 - rejected:.1%} of the {manifest.rows.read:,} rows could be read."
+        )
     if manifest.users < _FEW_USERS:
-        yield Check("caution", f"It rests on only {manifest.users:,} users.")
+        yield Verdict("caution", f"It rests on only {manifest.users:,} users.")
 
 
-def _backtest_checks(backtest: list[dict[str, Any]]) -> Iterator[Check]:
-    if not backtest or None in (backtest[0]["total_error"], backtest[0]["log_loss"]):
-        yield Check("caution", "This forecast has not been tried on earlier periods of the log.")
+def _judge_backtest(backtest: list[dict[str, Any]]) -> Iterator[Verdict]:
+    if not backtest or any(backtest[0][score] is None for score in _SUBJECT_OF_SCORE):
+        yield Verdict("caution", "This forecast has not been tried on earlier periods of the log.")
         return
-    ours, *baselines = backtest
-    error = ours["total_error"]
-    level: Literal["good", "caution"] = "caution" if error > _LARGE_ERROR else "good"
-    yield Check(level, f"Tried on earlier periods, its totals were off by {error:.1%} on average.")
-    winners = [
-        (min(rivals, key=lambda it: it[score]), what)
-        for score, what in (("total_error", "totals"), ("log_loss", "single users"))
-        if (rivals := [it for it in baselines if it[score] is not None and it[score] < ours[score]])
-    ]
-    for winner, what in winners:
-        yield Check("caution", f"A baseline won on {what}: {winner['model']}. See Backtest.")
-    if not winners:
-        yield Check("good", "No baseline did better.")
+    model, *baselines = backtest
+    error = model["total_error"]
+    yield Verdict(
+        "caution" if error > _LARGE_TOTAL_ERROR else "good",
+        f"Tried on earlier periods, its totals were off by {error:.1%} on average.",
+    )
+    beaten = False
+    for score, subject in _SUBJECT_OF_SCORE.items():
+        better = [row for row in baselines if row[score] is not None and row[score] < model[score]]
+        if better:
+            beaten = True
+            winner = min(better, key=itemgetter(score))["model"]
+            yield Verdict("caution", f"A baseline won on {subject}: {winner}. See Backtest.")
+    if not beaten:
+        yield Verdict("good", "No baseline did better.")
