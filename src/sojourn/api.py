@@ -1,4 +1,7 @@
-"""The verbs. A job is the path of a job file, or a dict with the same keys.
+"""The verbs of the Python API, which the commands and the Airflow tasks also call.
+
+A run has four stages: `summarize`, `fit`, `forecast` and `publish`. Each returns a `Run`, which the
+next one takes. A mistake in the job raises ConfigError, and one in its data raises DataError.
 
 Each verb imports its stage when it is called, so that `import sojourn` stays instant.
 """
@@ -29,9 +32,14 @@ if TYPE_CHECKING:
 def init(
     events: Location, job: Location = "job.toml", *, force: bool = False, **given: object
 ) -> Draft:
-    """Look at an export, and write a job file for it.
+    """Look at an export, write a job file for it, and return the guesses that the file holds.
 
-    `given` sets what needs no guess: `period`, or keys of `[input]` such as `user` and `encoding`.
+    Args:
+        events: The export: a file, a folder, a glob or a URI.
+        job: Where to write the job file.
+        force: Whether to replace that file if it exists.
+        **given: What needs no guess: `period`, or keys of `[input]` such as `user` and `encoding`.
+            A value of None is left to be guessed.
     """
     from pathlib import Path
 
@@ -49,12 +57,21 @@ def check(
     as_of: When | None = None,
     user: str | int | None = None,
 ) -> Check:
-    """Count what the job reads, or tell one user's story. The job's output is left as it is."""
+    """Account for every row, and count users and transitions. The job's output is left as it is.
+
+    Args:
+        job: The path of a job file, or a dict with the same keys.
+        events: A pandas, Polars or Arrow table that stands in for `[input].path`.
+        users: A table that stands in for `[users].path`.
+        as_of: Use only events before this date, time or "now", floored to the start of its period.
+            On a numeric time axis it is a number. By default it is where the data end.
+        user: The id of one user, whose story is then told instead of the counts.
+    """
     from sojourn.core.job_file import load_job
     from sojourn.pipelines.check import check
 
-    chosen = None if user is None else str(user)
-    return check(load_job(job), _in_memory(events, users), as_of, chosen)
+    user_id = None if user is None else str(user)
+    return check(load_job(job), _in_memory(events, users), as_of, user_id)
 
 
 def run(
@@ -65,8 +82,20 @@ def run(
     as_of: When | None = None,
     model: Location | None = None,
 ) -> Run:
-    """Summarize, fit, forecast and publish."""
-    with _holding(job) as job:
+    """Summarize, fit, forecast and publish, and return the published run.
+
+    Args:
+        job: The path of a job file, or a dict with the same keys.
+        events: A pandas, Polars or Arrow table that stands in for `[input].path`.
+        users: A table that stands in for `[users].path`.
+        as_of: Use only events before this date, time or "now", floored to the start of its period.
+            On a numeric time axis it is a number. By default it is where the data end.
+        model: The path of a saved model.json, which is used instead of fitting.
+
+    Raises:
+        GateError: A gate refused the forecast, so nothing was published.
+    """
+    with _locked_job(job) as job:
         summarized = summarize(job, events, users=users, as_of=as_of)
         return publish(forecast(fit(summarized, model=model)))
 
@@ -81,27 +110,40 @@ def summarize(
 ) -> Run:
     """Turn the log into each user's history and statistics.
 
-    `events` is a pandas, Polars or Arrow table that stands in for `[input].path`, and `users` for
-    `[users].path`. A job with no `[output]` works in a temporary folder that lasts as long as the
-    result. With `fresh`, a feed that is stale or has collapsed raises GateError already here.
+    A job with no `[output]` works in a temporary folder that lasts as long as the result.
+
+    Args:
+        job: The path of a job file, or a dict with the same keys.
+        events: A pandas, Polars or Arrow table that stands in for `[input].path`.
+        users: A table that stands in for `[users].path`.
+        as_of: Use only events before this date, time or "now", floored to the start of its period.
+            On a numeric time axis it is a number. By default it is where the data end.
+        fresh: Whether to raise GateError already here if the feed is stale or has collapsed.
     """
     from sojourn.pipelines.summarize import summarize
 
-    with _holding(job) as job:
+    with _locked_job(job) as job:
         summarized = summarize(job, _in_memory(events, users), as_of)
-        return _check_feed(summarized) if fresh else summarized
+        if fresh:
+            _check_feed(summarized)
+        return summarized
 
 
-def _check_feed(run: Run) -> Run:
+def _check_feed(run: Run) -> None:
     from sojourn.pipelines.gates import feed_refusals
 
     if reasons := list(feed_refusals(run)):
         raise GateError(" ".join(reasons))
-    return run
 
 
 def fit(job: JobLike | Run, *, as_of: When | None = None, model: Location | None = None) -> Run:
-    """Fit the model to a summarized job, or adopt the saved model.json that `model` names."""
+    """Fit the model to a summarized job. The result has it as `model`.
+
+    Args:
+        job: The run that `summarize` returned, or a job whose output holds such a run.
+        as_of: With a job, the `as_of` that it was summarized with. A run keeps its own.
+        model: The path of a saved model.json, which is used instead of fitting.
+    """
     with _resumed(job, as_of) as summarized:
         from sojourn.pipelines.fit import fit
 
@@ -109,7 +151,12 @@ def fit(job: JobLike | Run, *, as_of: When | None = None, model: Location | None
 
 
 def forecast(job: JobLike | Run, *, as_of: When | None = None) -> Run:
-    """Write the tables and the report of a fitted job."""
+    """Write the tables and the report of a fitted job. Readers see them after `publish`.
+
+    Args:
+        job: The run that `fit` returned, or a job whose output holds such a run.
+        as_of: With a job, the `as_of` that it was summarized with. A run keeps its own.
+    """
     with _resumed(job, as_of) as fitted:
         from sojourn.pipelines.forecast import forecast
 
@@ -117,7 +164,17 @@ def forecast(job: JobLike | Run, *, as_of: When | None = None) -> Run:
 
 
 def publish(job: JobLike | Run, *, as_of: When | None = None) -> Run:
-    """Check the gates, and point `latest.json` at the job's forecast."""
+    """Check the gates, and point `latest.json` at the job's forecast.
+
+    If a run with a later `as_of` is already published, `latest.json` goes on naming that one.
+
+    Args:
+        job: The run that `forecast` returned, or a job whose output holds such a run.
+        as_of: With a job, the `as_of` that it was summarized with. A run keeps its own.
+
+    Raises:
+        GateError: A gate refused the forecast, so nothing was published.
+    """
     from sojourn.pipelines.publish import publish
 
     with _resumed(job, as_of) as forecasted:
@@ -133,15 +190,24 @@ def evaluate(
     folds: int = 10,
     model: Location | None = None,
 ) -> pa.Table:
-    """Cross-validate the job's model by user, beside simpler ones. Nothing is published.
+    """Cross-validate the job's model by user, beside simpler ones, and return their scores.
 
-    With `model`, that saved model is scored on all the users instead.
+    Nothing is published.
+
+    Args:
+        job: The path of a job file, or a dict with the same keys.
+        events: A pandas, Polars or Arrow table that stands in for `[input].path`.
+        users: A table that stands in for `[users].path`.
+        as_of: Use only events before this date, time or "now", floored to the start of its period.
+            On a numeric time axis it is a number. By default it is where the data end.
+        folds: How many groups of users to hold out in turn.
+        model: The path of a saved model.json, which is then scored on all the users instead.
     """
     from sojourn.core.job_file import load_job
     from sojourn.pipelines.evaluate import evaluate
 
-    saved = None if model is None else fspath(model)
-    return evaluate(load_job(job), _in_memory(events, users), as_of, folds, saved)
+    model_file = None if model is None else fspath(model)
+    return evaluate(load_job(job), _in_memory(events, users), as_of, folds, model_file)
 
 
 def backtest(
@@ -153,19 +219,32 @@ def backtest(
     cutoffs: int | Sequence[When] | None = None,
     forecast: Location | None = None,
 ) -> Backtest:
-    """Snapshot the job at earlier dates, beside baselines and the forecast in a file of yours.
+    """Forecast from earlier dates, and score the results beside those of baselines.
 
-    `cutoffs` gives the dates, or how many to pick: by default those of your forecast, or else four.
+    Args:
+        job: The path of a job file, or a dict with the same keys.
+        events: A pandas, Polars or Arrow table that stands in for `[input].path`.
+        users: A table that stands in for `[users].path`.
+        as_of: Use only events before this date, time or "now", floored to the start of its period.
+            On a numeric time axis it is a number. By default it is where the data end.
+        cutoffs: The dates to forecast from, or how many to pick. By default they are those of
+            `forecast`, or else four are picked.
+        forecast: The path of a file with a forecast of your own, which is scored as well.
     """
     from sojourn.core.job_file import load_job
     from sojourn.pipelines.backtest import backtest
 
-    own = None if forecast is None else fspath(forecast)
-    return backtest(load_job(job), _in_memory(events, users), as_of, cutoffs, own)
+    forecast_file = None if forecast is None else fspath(forecast)
+    return backtest(load_job(job), _in_memory(events, users), as_of, cutoffs, forecast_file)
 
 
 def read(output: Location, table: str) -> pa.Table:
-    """A table of the latest run that was published to `output`."""
+    """Read a table of the latest published run.
+
+    Args:
+        output: A job's `[output].path`.
+        table: The table's name, such as "totals" or "users".
+    """
     from sojourn.storage.runs import read_latest
 
     if latest := read_latest(fspath(output)):
@@ -176,9 +255,14 @@ def read(output: Location, table: str) -> pa.Table:
 def simulate(
     users: int = 20_000, days: int = 731, seed: int = 0, network: bool = False
 ) -> pa.Table:
-    """The raw log of a made-up music service: plays, subscribes and cancels.
+    """Make the raw log of a made-up music service, whose users play, subscribe and cancel.
 
-    With `network`, it is that of a subscription with three variables that drive each other.
+    Args:
+        users: How many users to simulate.
+        days: How many days the log covers.
+        seed: The seed of the random numbers. The same arguments give the same log.
+        network: Whether to simulate instead a subscription with three variables that drive each
+            other.
     """
     import pyarrow as pa
 
@@ -192,12 +276,14 @@ def simulate(
 
 
 def _in_memory(events: object, users: object) -> dict[str, object]:
-    return {name: it for name, it in (("input", events), ("users", users)) if it is not None}
+    """The tables that were passed, by the section of the job that each stands in for."""
+    tables = {"input": events, "users": users}
+    return {section: table for section, table in tables.items() if table is not None}
 
 
 @contextmanager
-def _holding(job: JobLike) -> Iterator[Job]:
-    """The checked job, while no other run writes to its output."""
+def _locked_job(job: JobLike) -> Iterator[Job]:
+    """Load the job, and keep other runs from writing to its output during the block."""
     from sojourn.core.job_file import load_job
     from sojourn.storage.locking import locked
 
@@ -208,10 +294,11 @@ def _holding(job: JobLike) -> Iterator[Job]:
 
 @contextmanager
 def _resumed(job: JobLike | Run, as_of: When | None) -> Iterator[Run]:
+    """The run to go on with, as given or as found in the job's output. That output is locked."""
     from sojourn.pipelines.ledger import resume
     from sojourn.storage.runs import Run
 
     if isinstance(job, Run) and as_of is not None:
         raise ConfigError("A run keeps the as_of that it was summarized with. Pass as_of there.")
-    with _holding(job.job if isinstance(job, Run) else job) as checked:
+    with _locked_job(job.job if isinstance(job, Run) else job) as checked:
         yield job if isinstance(job, Run) else resume(checked, as_of)

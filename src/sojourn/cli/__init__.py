@@ -8,10 +8,12 @@ from sojourn.cli.commands import app
 from sojourn.cli.startup import tune_process
 from sojourn.core.errors import SojournError
 
+# These mean that a path in the job or on the command line is wrong, which has exit code 2.
 _BAD_PATH = (PermissionError, FileExistsError, FileNotFoundError, NotADirectoryError)
 
 
 def main() -> None:
+    """Run the command in a process that does nothing else."""
     tune_process()
     try:
         dispatch()
@@ -20,6 +22,7 @@ def main() -> None:
 
 
 def dispatch() -> None:
+    """Run the verb that `sys.argv` names, and turn an error into one line and an exit code."""
     try:
         app()
     except SojournError as error:

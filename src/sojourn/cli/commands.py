@@ -1,4 +1,4 @@
-"""Each command is one verb of the Python API."""
+"""The commands, each of which calls one verb of the Python API. Docstrings are their help."""
 
 import re
 import shlex
@@ -12,7 +12,13 @@ import typer
 
 from sojourn import api
 from sojourn.cli import ctbn
-from sojourn.cli.display import print_check, print_table, show, showing_progress
+from sojourn.cli.display import (
+    print_backtest,
+    print_check,
+    print_table,
+    run_and_report,
+    showing_progress,
+)
 from sojourn.cli.output import table_writer
 from sojourn.cli.startup import load_job_and_beam
 from sojourn.core.errors import ConfigError, SojournError
@@ -35,7 +41,7 @@ SavedModel = Annotated[
 ]
 
 
-def _version(wanted: bool) -> None:
+def _print_version(wanted: bool) -> None:
     if wanted:
         print(VERSION)
         raise typer.Exit
@@ -44,7 +50,7 @@ def _version(wanted: bool) -> None:
 @app.callback()
 def options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_version, help="Print the version.")
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
     """Retention forecasts from raw event logs."""
@@ -56,13 +62,14 @@ def demo(
 ) -> None:
     """Simulate a realistic log, and run a job on it."""
     job, log = output / "job.toml", output / "events.parquet"
-    text = files(__package__).joinpath("demo.toml").read_text("utf-8")
-    if (job.exists() or log.exists()) and not (job.exists() and job.read_text("utf-8") == text):
+    demo_job = files(__package__).joinpath("demo.toml").read_text("utf-8")
+    holds_earlier_demo = job.exists() and job.read_text("utf-8") == demo_job
+    if (job.exists() or log.exists()) and not holds_earlier_demo:
         raise ConfigError(f"{output} holds a job or log of yours. Choose another --output.")
     output.mkdir(parents=True, exist_ok=True)
-    job.write_text(text, "utf-8")
+    job.write_text(demo_job, "utf-8")
     simulate(log)
-    show(lambda: api.run(load_job_and_beam(job)))
+    run_and_report(lambda: api.run(load_job_and_beam(job)))
 
 
 @app.command()
@@ -85,29 +92,38 @@ def init(
     sheet: Annotated[list[str] | None, typer.Option(help="Of a workbook. Repeat it.")] = None,
 ) -> None:
     """Look at an export, and write a job file for it. Options replace its guesses."""
-    columns = {"user": user, "time": time, "end": end, "state": state}
-    reading = {"time_format": time_format, "timezone": timezone, "encoding": encoding}
-    length = float(period) if period and re.fullmatch(r"\d*\.?\d+", period) else period
+    period_is_number = period and re.fullmatch(r"\d*\.?\d+", period)
     with showing_progress(), _naming_options():
         draft = api.init(
-            events, output, force=force, **columns, **reading, sheet=sheet or None, period=length
+            events,
+            output,
+            force=force,
+            user=user,
+            time=time,
+            end=end,
+            state=state,
+            time_format=time_format,
+            timezone=timezone,
+            encoding=encoding,
+            sheet=sheet or None,
+            period=float(period) if period and period_is_number else period,
         )
-    print("\n".join(str(guess) for guess in draft.guesses if guess.used))
-    if not any(
-        guess.used and guess.key in ("state", "end", "surviving") for guess in draft.guesses
-    ):
+    used = [guess for guess in draft.guesses if guess.used]
+    print("\n".join(map(str, used)))
+    if not any(guess.key in ("state", "end", "surviving") for guess in used):
         print("The states are active (any event in the period) and inactive.")
     print(f"\nWrote {output}. Next: sojourn run {shlex.quote(str(output))}")
 
 
 @contextmanager
 def _naming_options() -> Iterator[None]:
-    """Readers word their cures for a job file, which `init` has yet to write."""
+    """To an error that says to set a key of the job file, add the option of `init` that does so."""
     try:
         yield
     except SojournError as error:
-        if key := re.search(r"Set (time_format|encoding|sheet)\b", str(error)):
-            raise type(error)(f"{error} Here, that is --{key[1].replace('_', '-')}.") from error
+        if advice := re.search(r"Set (?P<key>time_format|encoding|sheet)\b", str(error)):
+            option = "--" + advice["key"].replace("_", "-")
+            raise type(error)(f"{error} Here, that is {option}.") from error
         raise
 
 
@@ -128,7 +144,7 @@ def check(
 @app.command()
 def run(job: JobFile, as_of: AsOf = None, model: SavedModel = None) -> None:
     """Summarize, fit, forecast and publish."""
-    show(lambda: api.run(load_job_and_beam(job), as_of=as_of, model=model))
+    run_and_report(lambda: api.run(load_job_and_beam(job), as_of=as_of, model=model))
 
 
 @app.command()
@@ -140,25 +156,25 @@ def summarize(
     ] = False,
 ) -> None:
     """Turn the log into each user's history and statistics."""
-    show(lambda: api.summarize(load_job_and_beam(job), as_of=as_of, fresh=fresh))
+    run_and_report(lambda: api.summarize(load_job_and_beam(job), as_of=as_of, fresh=fresh))
 
 
 @app.command()
 def fit(job: JobFile, as_of: AsOf = None, model: SavedModel = None) -> None:
     """Fit the model to a summarized job."""
-    show(lambda: api.fit(job, as_of=as_of, model=model))
+    run_and_report(lambda: api.fit(job, as_of=as_of, model=model))
 
 
 @app.command()
 def forecast(job: JobFile, as_of: AsOf = None) -> None:
     """Write the tables and the report of a fitted job."""
-    show(lambda: api.forecast(load_job_and_beam(job), as_of=as_of))
+    run_and_report(lambda: api.forecast(load_job_and_beam(job), as_of=as_of))
 
 
 @app.command()
 def publish(job: JobFile, as_of: AsOf = None) -> None:
     """Check the gates, and point latest.json at the job's forecast."""
-    show(lambda: api.publish(job, as_of=as_of))
+    run_and_report(lambda: api.publish(job, as_of=as_of))
 
 
 @app.command()
@@ -175,16 +191,12 @@ def backtest(
         str | None, typer.Option(metavar="FILE", help="Your own forecast, to score as well.")
     ] = None,
 ) -> None:
-    """Snapshot the job at earlier dates, and score it beside baselines."""
+    """Replay the job at earlier dates, and score it beside baselines."""
     with showing_progress():
         result = api.backtest(
             load_job_and_beam(job), as_of=as_of, cutoffs=at or cutoffs, forecast=forecast
         )
-    ours = result.by_horizon[: len(result.by_horizon) // len(result.scores)]
-    print_table(ours.take(list(range(0, len(ours), 1 + (len(ours) - 1) // 13))))
-    print()
-    print_table(result.scores)
-    print(f"\nFiles    {result.folder}" if result.folder else "")
+    print_backtest(result)
 
 
 @app.command()
@@ -210,9 +222,12 @@ def read(
 ) -> None:
     """Print a table of the latest run, or save it for a spreadsheet."""
     if not output:
-        return print_table(api.read(published, table))
-    table_writer(output)(rows := api.read(published, table), output)
-    return print(f"Wrote {len(rows):,} rows to {output}")
+        print_table(api.read(published, table))
+        return
+    write = table_writer(output)
+    rows = api.read(published, table)
+    write(rows, output)
+    print(f"Wrote {len(rows):,} rows to {output}")
 
 
 @app.command()

@@ -48,7 +48,8 @@ def infer(
             f"The chains did not converge, so do not rely on {output}. Read its `diagnostics`, "
             "then ask for more --sweeps, or use --method exact."
         )
-    print(f"Answered {'exactly' if 'log_evidence' in answer else 'by sampling'} in {output}")
+    how = "exactly" if "log_evidence" in answer else "by sampling"
+    print(f"Answered {how} in {output}")
 
 
 @app.command()

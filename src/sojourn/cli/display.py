@@ -1,7 +1,8 @@
-"""Progress while a verb works, and the closing summary."""
+"""What the command prints: progress on standard error, and results on standard output."""
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,57 +15,87 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from rich.progress import Progress
 
+    from sojourn.pipelines.backtest import Backtest
     from sojourn.pipelines.check import Check
     from sojourn.storage.runs import Run
 
-_MOST_NOTES = 4
+_MOST_NOTES_PER_STAGE = 4
 _MOST_ROWS = 4_000
+_MOST_HEADLINE_HORIZONS = 6
+_MOST_BACKTEST_HORIZONS = 13
+_DECIMALS = 4
 
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
+    """Show the progress of the block: as bars on a terminal, and otherwise as lines for a log."""
     with _listener() as listener, progress.listening(listener):
         yield
 
 
-def show(verb: Callable[[], Run]) -> None:
+def run_and_report(verb: Callable[[], Run]) -> None:
+    """Call a verb while showing its progress, and then print a summary of the run."""
     with showing_progress():
         run = verb()
     print("\n".join(_closing_lines(run)))
 
 
 def print_table(table: pa.Table) -> None:
-    rows = zip(*(_cells(column.to_pylist()) for column in table[:_MOST_ROWS].columns), strict=True)
-    print("\n".join(_aligned([table.column_names, *map(list, rows)])))
+    """Print a table in aligned columns, or the first rows of a long one."""
+    columns = [_format_column(column.to_pylist()) for column in table[:_MOST_ROWS].columns]
+    rows = [list(row) for row in zip(*columns, strict=True)]
+    print("\n".join(_aligned([table.column_names, *rows])))
     if len(table) > _MOST_ROWS:
         print(f"... and {len(table) - _MOST_ROWS:,} more rows")
 
 
 def print_check(check: Check) -> None:
-    print("\n".join([*_counts(check.run), *_notes(check.run, most=None)]))
+    """Print what `check` found: the counts, every note, and each table under a title."""
+    print("\n".join([*_count_lines(check.run), *_note_lines(check.run, most=None)]))
     for name, table in check.tables.items():
-        if len(table) or name != "rejects":
-            print(f"\n{'First rejects' if name == 'rejects' else name[0].upper() + name[1:]}")
-            print_table(table)
+        if name == "rejects" and not len(table):
+            continue
+        title = "First rejects" if name == "rejects" else name[0].upper() + name[1:]
+        print(f"\n{title}")
+        print_table(table)
 
 
-def _cells(values: list[object]) -> list[str]:
-    digits = 4 * any(isinstance(it, float) and not it.is_integer() for it in values)
-    return [
-        "" if it is None else f"{it:,.{digits}f}" if isinstance(it, float) else str(it)
-        for it in values
-    ]
+def print_backtest(backtest: Backtest) -> None:
+    """Print the errors of the job's model at some of the horizons, and every model's scores."""
+    # Each model has a row for each horizon, and the job's model comes first.
+    horizons = len(backtest.by_horizon) // len(backtest.scores)
+    step = math.ceil(horizons / _MOST_BACKTEST_HORIZONS)
+    print_table(backtest.by_horizon.take(list(range(0, horizons, step))))
+    print()
+    print_table(backtest.scores)
+    print(f"\nFiles    {backtest.folder}" if backtest.folder else "")
 
 
-def _aligned(table: list[list[str]]) -> Iterator[str]:
+def _format_column(values: list[object]) -> list[str]:
+    """A column's cells as text. Its floats have decimals only if one of them needs any."""
+    has_fractions = any(isinstance(value, float) and not value.is_integer() for value in values)
+    decimals = _DECIMALS if has_fractions else 0
+
+    def format_cell(value: object) -> str:
+        if value is None:
+            return ""
+        return f"{value:,.{decimals}f}" if isinstance(value, float) else str(value)
+
+    return [format_cell(value) for value in values]
+
+
+def _aligned(rows: list[list[str]]) -> Iterator[str]:
+    """A line for each row, with the first column aligned to the left and the rest to the right."""
     # A name from the data must not move the cursor.
-    table = [[it if it.isprintable() else repr(it) for it in row] for row in table]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for label, *cells in table:
-        yield "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    label_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for label, *cells in rows:
+        yield "  ".join([label.ljust(label_width), *map(str.rjust, cells, widths)])
 
 
-class _Bars:
+class _ProgressBars:
+    """Shows a bar for each step. A step is complete when the next begins."""
+
     def __init__(self, bars: Progress) -> None:
         self.bars = bars
 
@@ -77,7 +108,9 @@ class _Bars:
         self.bars.advance(self.bars.task_ids[-1], amount)
 
 
-class _Lines:
+class _ProgressLines:
+    """Prints a line with the time as each step begins."""
+
     def begin(self, step: str, total: float | None) -> None:
         print(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {step}", file=sys.stderr, flush=True)
 
@@ -88,33 +121,35 @@ class _Lines:
 @contextmanager
 def _listener() -> Iterator[progress.Listener]:
     if not sys.stderr.isatty():
-        yield _Lines()
+        yield _ProgressLines()
         return
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 
-    columns = *Progress.get_default_columns()[:3], TimeElapsedColumn()
+    description, bar, percentage, *_ = Progress.get_default_columns()
+    columns = description, bar, percentage, TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
-        yield _Bars(bars)
+        yield _ProgressBars(bars)
 
 
 def _closing_lines(run: Run) -> Iterator[str]:
+    """The summary of a run, as far as its stages have gone."""
     from sojourn.report.facts import headline
 
-    manifest = run.manifest
-    yield from _counts(run)
-    if "fit" in manifest.stages and not manifest.run:
+    has_forecast = bool(run.manifest.run)
+    yield from _count_lines(run)
+    if "fit" in run.manifest.stages and not has_forecast:
         model = run.model
         yield f"Model    {model.family}, log-likelihood {model.log_likelihood:,.3f}"
-    if manifest.run:
-        yield from ["", *_aligned(headline(run, most=6)), ""]
-    yield from _notes(run, _MOST_NOTES)
-    yield f"Files    {run.folder if manifest.run else run.work}"
-    if manifest.run:
+    if has_forecast:
+        yield from ["", *_aligned(headline(run, most=_MOST_HEADLINE_HORIZONS)), ""]
+    yield from _note_lines(run, _MOST_NOTES_PER_STAGE)
+    yield f"Files    {run.folder if has_forecast else run.work}"
+    if has_forecast:
         yield f"Report   {run.folder}/report.html"
 
 
-def _counts(run: Run) -> Iterator[str]:
+def _count_lines(run: Run) -> Iterator[str]:
     from sojourn.report.facts import row_counts
 
     manifest = run.manifest
@@ -124,8 +159,11 @@ def _counts(run: Run) -> Iterator[str]:
     yield f"Users    {manifest.users:,} as of {manifest.as_of}"
 
 
-def _notes(run: Run, most: int | None) -> Iterator[str]:
+def _note_lines(run: Run, most: int | None) -> Iterator[str]:
+    """Up to `most` notes of each stage, or all of them if it is None."""
     for stage in run.manifest.stages.values():
-        yield from (f"Note     {note}" for note in stage.notes[:most])
-        if more := len(stage.notes) - len(stage.notes[:most]):
+        shown = stage.notes[:most]
+        for note in shown:
+            yield f"Note     {note}"
+        if more := len(stage.notes) - len(shown):
             yield f"Note     {more} more are in the manifest and the report."

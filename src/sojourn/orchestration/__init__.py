@@ -8,7 +8,6 @@ import logging
 import signal
 import subprocess
 import tomllib
-from collections import deque
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from os import PathLike
@@ -20,7 +19,10 @@ from airflow.sdk.exceptions import AirflowFailException
 
 Location = str | PathLike[str]
 
-_BAD_JOB, _REFUSED = 2, 3
+# The exit codes of the command for a mistake in the job or its data, and for a gate's refusal.
+_BAD_JOB = 2
+_REFUSED = 3
+_POKE_SECONDS = 600
 _log = logging.getLogger(__name__)
 
 
@@ -34,7 +36,12 @@ def make_dag(
     wait: timedelta | None = timedelta(hours=6),
     **options: Any,
 ) -> DAG:
-    """A DAG of `make_task_group`, with an `as_of` parameter. Other options go to `DAG`."""
+    """A DAG that runs a job on a schedule, and has an `as_of` parameter for manual runs.
+
+    `job`, `model`, `command` and `wait` are those of `make_task_group`. `dag_id`, `schedule` and
+    any other `options` go to Airflow's `DAG`. By default, tasks are retried twice, one run is
+    active at a time, and missed runs are not caught up.
+    """
     defaults = {
         "start_date": datetime(2020, 1, 1, tzinfo=UTC),
         "catchup": False,
@@ -57,29 +64,42 @@ def make_task_group(
     command: Sequence[str] = ("sojourn",),
     wait: timedelta | None = timedelta(hours=6),
 ) -> TaskGroup:
-    """Wait for the data, summarize, fit, forecast, and publish, which emits `output_asset(job)`.
+    """Tasks that wait for the data, summarize, fit, forecast and publish.
 
-    With `model`, that saved model stands in for the fit. With `wait=None`, nothing is waited for.
+    Publishing emits `output_asset(job)`.
+
+    Args:
+        job: The path of the job file, which both the scheduler and the workers must reach.
+        group_id: The name of the group in its DAG.
+        model: A saved model.json that stands in for the fit.
+        command: The words that start `sojourn` on a worker.
+        wait: How long to wait for the data to reach `as_of`. With None, nothing is waited for.
     """
 
-    def call(verb: str, as_of: str, *more: str) -> tuple[int, str]:
-        return _run([*command, verb, str(Path(job).absolute()), f"--as-of={as_of}", *more])
+    def call(verb: str, as_of: str, *options: str) -> tuple[int, str]:
+        return _run([*command, verb, str(Path(job).absolute()), f"--as-of={as_of}", *options])
 
     # Paths are no arguments of a task, since Airflow would render them as Jinja templates.
     def stage(verb: str, as_of: str) -> None:
-        more = [f"--model={model}"] if model and verb == "fit" else []
-        _check(*call(verb, as_of, *more))
+        options = [f"--model={model}"] if model and verb == "fit" else []
+        _raise_on_failure(*call(verb, as_of, *options))
 
     def has_data(as_of: str) -> bool:
         code, message = call("summarize", as_of, "--fresh")
-        return code != _REFUSED and _check(code, message)
+        if code == _REFUSED:
+            return False
+        _raise_on_failure(code, message)
+        return True
 
     with TaskGroup(group_id) as group:
         as_of = task(task_id="as_of")(_as_of)()
         steps = []
         if wait:
             sensor = task.sensor(
-                task_id="wait_for_data", mode="reschedule", poke_interval=600, timeout=wait
+                task_id="wait_for_data",
+                mode="reschedule",
+                poke_interval=_POKE_SECONDS,
+                timeout=wait,
             )
             steps.append(sensor(has_data)(as_of))
         for verb in ("summarize", "fit", "forecast", "publish"):
@@ -90,7 +110,7 @@ def make_task_group(
 
 
 def output_asset(job: Location) -> Asset:
-    """Schedule on this to run after each forecast that the job publishes."""
+    """The job's `latest.json`. Schedule a DAG on it to run after each published forecast."""
     output = tomllib.loads(Path(job).read_text("utf-8-sig"))["output"]["path"]
     if "://" not in output:
         output = (Path(job).absolute().parent / Path(output).expanduser()).resolve().as_uri()
@@ -98,7 +118,10 @@ def output_asset(job: Location) -> Asset:
 
 
 def _as_of() -> str:
-    """Once per run, so that retries agree. The command floors it in the job's time zone."""
+    """The run's `as_of`, which the command floors in the job's time zone.
+
+    It is a task of its own, so that all stages and their retries agree.
+    """
     context = get_current_context()
     if given := context["params"].get("as_of"):
         return str(given)
@@ -107,28 +130,30 @@ def _as_of() -> str:
 
 
 def _run(words: list[str]) -> tuple[int, str]:
-    """The exit code and the last line. The process ends with the task."""
-    last: deque[str] = deque([""], maxlen=1)
+    """Run a command, log its output, and return its exit code and its last line.
+
+    If the task is stopped, so is the command.
+    """
+    last_line = ""
     with subprocess.Popen(
         words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
     ) as process:
         # Airflow 3.2 signals only the task's own process, where Python tasks ignore it.
-        handler = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+        previous_handler = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
         try:
             for line in process.stdout or ():
                 _log.info("%s", line.rstrip())
-                last.append(line.strip())
+                last_line = line.strip()
         except BaseException:
             process.kill()
             raise
         finally:
-            signal.signal(signal.SIGTERM, handler)
-    return process.returncode, last[0]
+            signal.signal(signal.SIGTERM, previous_handler)
+    return process.returncode, last_line
 
 
-def _check(code: int, message: str) -> bool:
+def _raise_on_failure(code: int, message: str) -> None:
     if code in (_BAD_JOB, _REFUSED):
         raise AirflowFailException(message)  # The same files would fail the same way, so no retry.
     if code:
         raise RuntimeError(f"sojourn ended with code {code}: {message}")
-    return True

@@ -5,7 +5,8 @@ from importlib import import_module
 from typing import Any
 
 # On import Beam warns that BigQuery is absent, and in doing so configures the root logger.
-logging.root.addHandler(_silence := logging.NullHandler())
+_silence = logging.NullHandler()
+logging.root.addHandler(_silence)
 try:
     from sojourn.transforms.summarize import ReadStatistics, Summarize
 finally:
@@ -15,7 +16,7 @@ __all__ = ["Forecast", "ReadStatistics", "Summarize"]
 
 
 def __getattr__(name: str) -> Any:
-    """`Forecast` brings in the models, which summarize should not wait for."""
+    """Import `Forecast` on first use, since summarize should not wait for the models to load."""
     if name != "Forecast":
         raise AttributeError(name)
     return import_module("sojourn.transforms.forecast").Forecast
