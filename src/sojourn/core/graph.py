@@ -27,8 +27,9 @@ class Graph:
     def edges(self) -> Ints:
         """(edges, 2): source and target of each move that has a parameter, in row-major order.
 
-        In continuous time that is every allowed move. In discrete time a state's moves break a
-        stick in the order of their targets, and the last one takes what is left, so it has none.
+        In continuous time that is every allowed move. In discrete time, a state's moves are tried
+        in the order of their targets, and each has the chance of being taken if no earlier one is
+        (stick-breaking). The last takes the probability that is left, so it has no parameter.
         """
         free = self.allowed.copy()
         if not self.continuous:
@@ -37,7 +38,10 @@ class Graph:
 
 
 def mark_states(names: str | Sequence[str], states: Sequence[str], asker: str) -> Bools:
-    """(states,) true for those named, in any letter case."""
+    """(states,): true for the states in `names`, in any letter case.
+
+    A name that is no state is an error, which blames `asker`, the setting that gave the names.
+    """
     names = [names] if isinstance(names, str) else names
     folded = list(map(fold_state, states))
     for name in names:
@@ -50,5 +54,5 @@ def mark_states(names: str | Sequence[str], states: Sequence[str], asker: str) -
 
 
 def fold_state(name: str) -> str:
-    """Names that differ only by case, padding or Unicode form are one state."""
+    """The form in which names are compared: case, padding and Unicode form make no difference."""
     return unicodedata.normalize("NFKC", name).replace("\0", "").strip().casefold()

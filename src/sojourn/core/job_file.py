@@ -3,14 +3,12 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
 
-from pydantic import (
-    ValidationError,
-)
+from pydantic import ValidationError
 
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
@@ -20,11 +18,15 @@ JobLike = Job | Mapping[str, Any] | str | PathLike[str]
 
 
 def load_job(job: JobLike) -> Job:
-    """Check a job. Its relative paths start at its file, or else at the working directory."""
+    """Read and check a job, given as the path of a TOML file or as a mapping of its sections.
+
+    Its relative paths start at its file's folder, or else at the working directory.
+    """
     if isinstance(job, Job):
         return job
-    name, folder = "The job", Path.cwd()
-    if not isinstance(job, Mapping):
+    if isinstance(job, Mapping):
+        name, folder = "The job", Path.cwd()
+    else:
         name, folder = str(job), Path(job).absolute().parent
         try:
             job = tomllib.loads(Path(job).read_text("utf-8-sig"))
@@ -33,20 +35,29 @@ def load_job(job: JobLike) -> Job:
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"{name} is not a TOML file in UTF-8: {error}.") from None
     try:
-        sections = {key: _anchored(value, folder) for key, value in job.items()}
-        if isinstance(variables := job.get("variables"), Mapping):
-            sections["variables"] = {key: _anchored(it, folder) for key, it in variables.items()}
+        sections = {key: _with_absolute_path(section, folder) for key, section in job.items()}
+        variables = job.get("variables")
+        if isinstance(variables, Mapping):
+            sections["variables"] = {
+                key: _with_absolute_path(section, folder) for key, section in variables.items()
+            }
         return Job.model_validate(sections)
     except ValidationError as error:
         raise ConfigError(f"{name}: {_explain(error)}") from None
 
 
 def section_type(name: str) -> type[Section]:
+    """The class that checks the job's section of this name."""
+    if name == "variables":
+        return OtherVariable
     annotation: Any = Job.model_fields[name].annotation
-    return OtherVariable if name == "variables" else (get_args(annotation) or [annotation])[0]
+    alternatives = get_args(annotation)  # An optional section is `Section | None`.
+    section: type[Section] = alternatives[0] if alternatives else annotation
+    return section
 
 
-def _anchored(section: Any, folder: Path) -> Any:
+def _with_absolute_path(section: Any, folder: Path) -> Any:
+    """Start a section's local path at `folder`. What is malformed is left for `Job` to refuse."""
     if not isinstance(section, Mapping):
         return section
     path = section.get("path")
@@ -59,13 +70,10 @@ def _explain(error: ValidationError) -> str:
     """One sentence per key, although pydantic reports each alternative of a union."""
     sentences: dict[str, str] = {}
     for problem in error.errors():
-        nested = problem["loc"][:1] == ("variables",) and len(problem["loc"]) > 1
-        place = [str(part) for part in problem["loc"][: 2 + nested]]
-        key = (
-            ".".join([f"[{'.'.join(place[: 1 + nested])}]", *place[1 + nested :]]) if place else ""
-        )
+        place = _section_and_key(problem["loc"])
+        key = _spell_key(place)
         if problem["type"] == "extra_forbidden":
-            owner = section_type(place[0]) if place[1:] else Job
+            owner = section_type(place[0]) if len(place) > 1 else Job
             close = difflib.get_close_matches(place[-1].lower(), owner.model_fields, n=1)
             cure = f"Did you mean {close[0]}?" if close else f"Use {', '.join(owner.model_fields)}."
             sentence = f"{key} is not known. {cure}"
@@ -78,3 +86,22 @@ def _explain(error: ValidationError) -> str:
             sentence = f"{key} is {problem['input']!r}, but {wanted}."
         sentences.setdefault(key, sentence)
     return " ".join(sentences.values())
+
+
+def _section_and_key(location: tuple[int | str, ...]) -> list[str]:
+    """The start of pydantic's location of a problem, down to a key of a section."""
+    return [str(part) for part in location[: _section_depth(location) + 1]]
+
+
+def _spell_key(place: list[str]) -> str:
+    """A place as messages write it, such as `[input].path` or `[variables.plan].state`."""
+    if not place:
+        return ""
+    depth = _section_depth(place)
+    section = ".".join(place[:depth])
+    return ".".join([f"[{section}]", *place[depth:]])
+
+
+def _section_depth(location: Sequence[int | str]) -> int:
+    """How many of a location's parts name the section."""
+    return 2 if location and location[0] == "variables" else 1

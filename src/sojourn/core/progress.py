@@ -6,6 +6,8 @@ from typing import Protocol
 
 
 class Listener(Protocol):
+    """A display, which receives every call of `begin` and `advance`."""
+
     def begin(self, step: str, total: float | None) -> None: ...
 
     def advance(self, amount: float) -> None: ...
@@ -17,6 +19,7 @@ _listeners: list[Listener] = []
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
+    """Report progress to `listener` for the length of a `with` block."""
     _listeners.append(listener)
     try:
         yield
@@ -25,11 +28,12 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def begin(step: str, total: float | None = None) -> None:
-    """Start a step, which ends the one before."""
+    """Start a step, which ends the one before. `total` is its amount of work, if that is known."""
     for listener in _listeners:
         listener.begin(step, total)
 
 
 def advance(amount: float) -> None:
+    """Report more work done, in the unit of the current step's total."""
     for listener in _listeners:
         listener.advance(amount)

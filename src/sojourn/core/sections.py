@@ -1,4 +1,8 @@
-"""The sections of a job, each checked alone."""
+"""The sections of a job file, with a field for each key. docs/reference.md lists the keys.
+
+Each section is checked alone here, and `core.config` checks them against each other. The message of
+a validator continues a sentence that begins with the section or key, as in "[input] needs ...".
+"""
 
 import re
 from collections.abc import Mapping
@@ -22,15 +26,27 @@ Name = Annotated[str, Field(min_length=1)]
 Identifier = Annotated[str, Field(pattern=r"^\w+$")]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Span = Positive | str
+"""A length of time: a number, or a duration such as "30m"."""
 Count = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Moment = Annotated[str, BeforeValidator(str)]
+"""A time, kept as text although TOML may give a date or a number."""
 Cell = str | bool | int
-Names = Annotated[tuple[Name, ...], BeforeValidator(lambda it: [it] if isinstance(it, str) else it)]
+"""A value to look for in a column."""
+Names = Annotated[
+    tuple[Name, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+]
+"""A list of names, or one alone."""
 Conditions = dict[Name, Name | tuple[Name, ...]]
 """For some variables, the states that each may be in."""
 
-# Columns that travel with features, under names that no file's column has.
-END, AMOUNT, EVENT_ID, TO, STATUS = PAYLOAD = "\tend", "\tamount", "\tid", "\tto", "\tstatus"
+# A row's payload is those of its columns that are stored with its features, but are not features.
+# Their names begin with a tab, so that no file's column has the same.
+END = "\tend"
+AMOUNT = "\tamount"
+EVENT_ID = "\tid"
+TO = "\tto"
+STATUS = "\tstatus"
+PAYLOAD = END, AMOUNT, EVENT_ID, TO, STATUS
 
 SEQUENTIAL = ("drift", "renewal")
 """The families that learn from sequences, and so are fitted to a bounded sample of users."""
@@ -40,6 +56,8 @@ DAYS_PER_UNIT = {"s": 1 / 86400, "m": 1 / 1440, "h": 1 / 24, "d": 1.0, "w": 7.0}
 
 
 class Section(BaseModel):
+    """A part of a job. It never changes, and refuses keys that it does not know."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
@@ -52,10 +70,11 @@ def _without_password(path: str) -> str:
 
 
 Location = Annotated[Name, AfterValidator(_without_password)]
+"""A path or a URI."""
 
 
 class Table(Section):
-    """Rows about users, in files."""
+    """The keys of any section that describes a table: where its rows are, and how to read them."""
 
     path: Location | None = None
     database: Location | None = None
@@ -69,10 +88,11 @@ class Table(Section):
     encoding: str = "utf-8"
     sheet: Names = ()
     where: dict[Name, Cell | tuple[Cell, ...]] = {}
+    """Only rows with these values in these columns are kept."""
 
     @property
     def section(self) -> str:
-        """Its name in the job."""
+        """The name of the job's section that describes this table, such as "input"."""
         raise NotImplementedError
 
     @property
@@ -126,18 +146,27 @@ class Table(Section):
 
 
 class Input(Table):
+    """`[input]`: the log, whose rows are events, spells, moves or the ages of a survival table."""
+
     time: Name
     end: Name | None = None
     to: Name | None = None
+    """The column of the state that the user moves to at `end`."""
     status: Name | None = None
+    """With a row for each possible move, the column that is 1 for the move that happened."""
     censored: Names = ("cens", "censor", "censored", "NA", "NULL")
+    """The values of `to` that mean that no move happened."""
     surviving: Name | None = None
+    """In a survival table, the column of how much of the cohort is left at each age."""
     cohort_size: Annotated[int, Field(ge=1, le=MAX_COHORT_SIZE)] | None = None
     amount: Name | None = None
     amount_per: Literal["row", "period"] | None = None
     event_id: Name | None = None
+    """The column by which a repeated row's amount is counted once."""
     outages: tuple[tuple[Moment, Moment], ...] = ()
+    """The start and the exclusive end of each stretch in which nothing was logged."""
     follow_up: Literal["as_of", "last_event"] = "as_of"
+    """Up to when each user is taken to be observed."""
 
     @property
     def section(self) -> str:
@@ -145,8 +174,13 @@ class Input(Table):
 
     @property
     def payload(self) -> dict[str, str]:
-        columns = {END: self.end, AMOUNT: self.amount, EVENT_ID: self.amount and self.event_id}
-        columns |= {TO: self.to, STATUS: self.status}
+        columns = {
+            END: self.end,
+            AMOUNT: self.amount,
+            EVENT_ID: self.event_id if self.amount else None,
+            TO: self.to,
+            STATUS: self.status,
+        }
         return {name: column for name, column in columns.items() if column}
 
     @property
@@ -157,8 +191,10 @@ class Input(Table):
     @model_validator(mode="before")
     @classmethod
     def _moves_end_follow_up(cls, keys: Any) -> Any:
-        moves = isinstance(keys, Mapping) and keys.get("to")
-        return {"follow_up": "last_event", **keys} if moves else keys
+        """With rows of moves, follow-up by default stops at each user's last row."""
+        if isinstance(keys, Mapping) and keys.get("to"):
+            return {"follow_up": "last_event", **keys}
+        return keys
 
     @model_validator(mode="after")
     def _shape_is_clear(self) -> Self:
@@ -181,9 +217,10 @@ class Input(Table):
 
 
 class NetworkInput(Input):
-    """The rows of one of a network's variables."""
+    """The table of one of several variables. A `Job` makes these; no job file holds one."""
 
     name: str
+    """The section that describes it: "input", or "variables.NAME"."""
 
     @property
     def section(self) -> str:
@@ -195,7 +232,7 @@ class NetworkInput(Input):
 
 
 class UsersTable(Table):
-    """What is known of each user. With `time`, a row holds from then on."""
+    """`[users]`: what is known of each user. With `time`, a row holds from then on."""
 
     state: None = None
     event: None = None
@@ -212,29 +249,40 @@ class UsersTable(Table):
 
 
 class States(Section):
+    """The keys that say what one variable's states are, and how its rows give them."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     order: tuple[Name, ...] | None = None
     allowed: dict[Name, tuple[Name, ...]] | None = None
     enter: dict[Name, Name] = {}
+    """The state that each of these events puts a user in."""
     activity: tuple[Name, ...] | None = None
+    """The events that count as activity: by default, all that enter no state."""
     active: Name = "active"
     inactive: Name = "inactive"
     timeout: Span | None = None
     timeout_from: tuple[Name, ...] | None = None
+    """The states that a silence of `timeout` ends."""
     initial: Name | None = None
+    """The state before a user's first row."""
     observed: Literal["always", "visits"] = "always"
     timed: tuple[Name, ...] = ()
+    """With visits, the states whose row gives the time of entry, such as death."""
     parents: tuple[Name, ...] | None = None
+    """In a network, the variables that this one's rates depend on. By default they are learned."""
 
 
 class MainStates(States):
+    """`[states]`: the job's first variable, and how to join it with any others."""
+
     name: Identifier = "state"
     join: dict[Name, Conditions] = {}
+    """The joined states, of which a user is in the first whose conditions hold."""
 
 
 class OtherVariable(States):
-    """Its rows are those of `[input]`, with any of these keys changed."""
+    """`[variables.NAME]`: a further variable, read as `[input]` is but with these keys changed."""
 
     path: Location | None = None
     user: Name | None = None
@@ -249,12 +297,15 @@ class OtherVariable(States):
 
 
 class ModelOptions(Section):
+    """`[model]`: the period, and the model to fit."""
+
     period: CalendarPeriod | Literal["continuous"] | Positive
     family: Literal["auto", "markov", "dirichlet", "mixture", "drift", "renewal"] = "auto"
     segments: Annotated[int, Field(ge=1, le=MAX_SEGMENTS)] | Literal["auto"] = 1
     features: tuple[Name, ...] = ()
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     refit_every: Annotated[int, Field(ge=1)] | None = None
+    """Periods between fits. By default every run fits."""
 
     @property
     def continuous(self) -> bool:
@@ -262,6 +313,8 @@ class ModelOptions(Section):
 
 
 class ForecastOptions(Section):
+    """`[forecast]`: how far to forecast, and what to work out."""
+
     horizon: Span | Annotated[tuple[Span, ...], Field(min_length=1, max_length=MAX_HORIZON)]
     user_horizons: Annotated[tuple[Span, ...], Field(min_length=1)] | None = None
     tolerance: Annotated[float, Field(ge=5e-4, le=0.1)] = 0.004
@@ -271,15 +324,20 @@ class ForecastOptions(Section):
     past: bool = True
     signups: Count | tuple[Count, ...] | None = None
     split: Name | None = None
+    """The column whose values each get totals of their own."""
     draws: Annotated[int, Field(ge=8, le=100_000)] = 64
     combinations: dict[Identifier, Conditions] = {}
     lost: tuple[Name, ...] | None = None
+    """The states that do not count as retained."""
     value: dict[Name, Annotated[float, Field(allow_inf_nan=False)]] = {}
+    """The revenue of one period in each of these states."""
     discount: Annotated[float, Field(ge=0, le=10)] = 0.1
     lifetime: Annotated[int, Field(ge=1, le=MAX_HORIZON)] | None = None
 
 
 class Output(Section):
+    """`[output]`: where runs are published."""
+
     path: Location | None = None
     keep: Annotated[int, Field(ge=2)] = 30
     database: Location | None = None
@@ -287,14 +345,19 @@ class Output(Section):
 
 
 class Gates(Section):
+    """`[gates]`: the checks that a run must pass to be published."""
+
     stale: bool = True
     volume: Annotated[float, Field(ge=0, le=1)] = 0.25
     rejects: Annotated[float, Field(ge=0, le=1)] = 0.05
 
 
 class Engine(Section):
+    """`[engine]`: where the work runs, and how it is divided."""
+
     scheduler: Location | None = None
     beam: tuple[str, ...] = ()
+    """Beam's pipeline options, as on its command line."""
     shards: Annotated[int, Field(ge=1, le=MAX_BUCKETS)] | None = None
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     buckets: Annotated[int, Field(ge=1, le=MAX_BUCKETS)] | None = None

@@ -1,4 +1,8 @@
-"""What a whole log holds, small enough to merge in one place: its days and its labels."""
+"""What a whole log holds, small enough to merge in one place: its days and its labels.
+
+A *label* is a state or event name. *Strays* are a few rows that a long gap cuts off from the rest
+of the log, such as those with a mistyped year.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,11 +14,18 @@ import numpy as np
 from sojourn.core.arrays import Floats
 from sojourn.core.time import DAY, Clock
 
+ROWS, FIRST, LAST = range(3)
+"""The columns of `Survey.days`."""
+
 _YEAR = 365.25 * DAY
+# Rows on one fixed day of this many periods are taken to be dated by period, and not by chance.
+_MIN_PERIODS_ON_FIXED_DAY = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
+    """The days and labels of a log, or of any part of it."""
+
     days: Floats
     """(days, 3): rows, first and last instant of each UTC day with events, in order.
 
@@ -25,6 +36,7 @@ class Survey:
 
     @classmethod
     def merge(cls, surveys: Sequence[Self], calendar: bool) -> Self:
+        """The survey of several parts together. `calendar` is false on a numeric axis."""
         if len(surveys) == 1:
             return cls(surveys[0].days, dict(sorted(surveys[0].labels.items())))
         labels: dict[str, float] = {}
@@ -32,54 +44,69 @@ class Survey:
             for label, seen in survey.labels.items():
                 labels[label] = min(seen, labels.get(label, seen))
         days = np.concatenate([np.empty((0, 3)), *(survey.days for survey in surveys)])
-        days = days[np.argsort(days[:, 1])]
-        day = days[:, 1] // DAY if calendar else np.zeros(len(days))
-        first = np.unique(day, return_index=True)[1]
-        rows, last = np.add.reduceat(days[:, 0], first), np.maximum.reduceat(days[:, 2], first)
-        return cls(np.column_stack([rows, days[first, 1], last]), dict(sorted(labels.items())))
+        days = days[np.argsort(days[:, FIRST])]
+        day = days[:, FIRST] // DAY if calendar else np.zeros(len(days))
+        _, day_starts = np.unique(day, return_index=True)
+        rows = np.add.reduceat(days[:, ROWS], day_starts)
+        first = days[day_starts, FIRST]
+        last = np.maximum.reduceat(days[:, LAST], day_starts)
+        return cls(np.column_stack([rows, first, last]), dict(sorted(labels.items())))
 
     def main_days(self, as_of: float = math.inf) -> Floats:
-        """The days before `as_of`, less strays: a few rows that a long gap cuts off from the rest.
+        """The entries of `days` before `as_of`, less those of strays.
 
         A stray at the end would move the default `as_of` and turn everyone inactive, so there a
-        shorter gap is enough.
+        shorter gap is enough. If `as_of` is given, no row at the end is a stray.
         """
-        days = self.days[self.days[:, 1] < as_of]
+        days = self.days[self.days[:, FIRST] < as_of]
         if len(days) < 3:
             return days
-        gap = days[1:, 1] - days[:-1, 2]
-        rows = days[:, 0].sum()
-        before = np.cumsum(days[:-1, 0])
-        usual = np.quantile(gap, 0.5, method="lower")
-        few = np.select(
-            [gap <= 10 * usual, gap > 30 * _YEAR, gap > 5 * _YEAR],
-            [0, (rows - 1) / 2, max(1, rows / 100)],
+        gap = days[1:, FIRST] - days[:-1, LAST]
+        usual_gap = np.quantile(gap, 0.5, method="lower")
+        unusual = gap > 10 * usual_gap
+        rows = days[:, ROWS].sum()
+        rows_before = np.cumsum(days[:-1, ROWS])
+
+        # The longer a gap is, the more rows it may cut off.
+        max_strays = np.select(
+            [unusual & (gap > 30 * _YEAR), unusual & (gap > 5 * _YEAR)],
+            [(rows - 1) / 2, max(1, rows / 100)],
         )
-        early = np.flatnonzero(before <= few)
-        few = np.maximum(few, np.where(gap > max(60 * DAY, 10 * usual), rows / 1000, 0))
-        late = np.flatnonzero((rows - before <= few) & (as_of == math.inf))
-        return days[early[-1] + 1 if len(early) else 0 : late[0] + 1 if len(late) else None]
+        early_gaps = np.flatnonzero(rows_before <= max_strays)
+        start = early_gaps[-1] + 1 if len(early_gaps) else 0
+        if as_of != math.inf:
+            return days[start:]
+
+        max_strays = np.maximum(max_strays, np.where(unusual & (gap > 60 * DAY), rows / 1000, 0))
+        late_gaps = np.flatnonzero(rows - rows_before <= max_strays)
+        stop = late_gaps[0] + 1 if len(late_gaps) else len(days)
+        return days[start:stop]
 
 
 def default_as_of(days: Floats, clock: Clock, every_row: bool) -> float:
-    """The end of what the data cover. An unfinished calendar period is left out."""
-    last = days[-1, 2]
+    """The instant at which a survey's `days` end.
+
+    An unfinished calendar period is left out, unless `every_row` must count.
+    """
+    last = days[-1, LAST]
     if clock.continuous:
         return clock.after(last)
     period = clock.period_of(last)
     end = clock.start(period + 1)
-    if every_row or not clock.timezone or clock.local(last).date() == clock.local(end - 1).date():
+    if every_row or not clock.timezone:
         return end
-    return end if dated_by_period(days, clock) else clock.start(period)
+    reaches_last_day = clock.local(last).date() == clock.local(end - 1).date()
+    return end if reaches_last_day or dated_by_period(days, clock) else clock.start(period)
 
 
 def dated_by_period(days: Floats, clock: Clock) -> bool:
     """Whether all rows fall on a period's first day, or on one fixed day of many periods."""
-    offsets, periods = set(), set()
-    for instant in days[:, 1:].ravel().tolist():
+    days_into_period, periods = set(), set()
+    for instant in days[:, [FIRST, LAST]].ravel().tolist():
         period = clock.period_of(instant)
         periods.add(period)
-        offsets.add(clock.local(instant).date() - clock.local(clock.start(period)).date())
-        if len(offsets) > 1:
+        first_day = clock.local(clock.start(period)).date()
+        days_into_period.add((clock.local(instant).date() - first_day).days)
+        if len(days_into_period) > 1:
             return False
-    return not offsets.pop() or len(periods) >= 4
+    return days_into_period.pop() == 0 or len(periods) >= _MIN_PERIODS_ON_FIXED_DAY

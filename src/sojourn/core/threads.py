@@ -12,11 +12,18 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_PENDING_PER_THREAD = 4
+# The files that give a CPU quota and its period, in versions 2 and 1 of Linux's control groups.
+_QUOTA_FILES = ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]
+
 
 def map_threads(
     work: Callable[[Item], Result], items: Iterable[Item], threads: int | None
 ) -> Iterator[Result]:
-    """Results in order, with few held at once. After a failure, no further item is started."""
+    """Like `map`, on that many threads or, given None, on one for each core.
+
+    Results come in order, with few held at once. After a failure, no further item is started.
+    """
     threads = threads or available_cores()
     if threads == 1:
         yield from map(work, items)
@@ -26,7 +33,7 @@ def map_threads(
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > 4 * threads:
+            if len(pending) > _PENDING_PER_THREAD * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -35,7 +42,7 @@ def map_threads(
 
 
 def ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Another thread makes the next item while this one is used. No item may be None."""
+    """Yield the items, making the next on another thread while one is used. None ends them."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:
@@ -44,11 +51,15 @@ def ahead(items: Iterator[Item]) -> Iterator[Item]:
 
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """A container sees all of its host's cores, and a thread for each would fill its memory."""
+    """The cores that this process may use, within any quota of its control group.
+
+    A container sees all of its host's cores, and a thread for each would fill its memory.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    for names in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
-        with suppress(OSError, ValueError):  # No limit is "max" in the first, and -1 in the second.
-            quota, period = map(int, " ".join((cgroup / it).read_text() for it in names).split())
+    for names in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # No limit is "max" in version 2, and -1 in version 1.
+            text = " ".join((cgroup / name).read_text() for name in names)
+            quota, period = map(int, text.split())
             if quota > 0:
                 return min(cores or 1, math.ceil(quota / period))
     return cores or 1

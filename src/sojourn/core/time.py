@@ -19,16 +19,23 @@ from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
 
 When = str | float | date | datetime
+"""A time as a user gives it."""
 
 DAY = 86_400e6
+"""In microseconds."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
+_EPOCH_WEEKDAY = _EPOCH.weekday()  # Weeks begin on Monday, and the epoch was a Thursday.
+_FIRST_YEAR, _LAST_YEAR = 1700, 2250
 
 
 @dataclass(frozen=True)
 class Clock:
+    """Converts between instants, periods and the times that people read and write."""
+
     period: str | float
+    """One of "day" to "year", a length on a numeric axis, or "continuous"."""
     timezone: str | None
     """None on a numeric axis."""
 
@@ -46,13 +53,14 @@ class Clock:
         return DAY if self.timezone else 1.0
 
     def period_of(self, instant: float) -> int:
+        """The number of the period that holds an instant."""
         if not isinstance(self.period, str):
             return math.floor(Fraction(str(float(instant))) / Fraction(str(self.period)))
         day = self.local(instant).date()
         if self.period in _MONTHS:
             return (12 * (day.year - 1970) + day.month - 1) // _MONTHS[self.period]
         days = (day - _EPOCH.date()).days
-        return days if self.period == "day" else (days + 3) // 7
+        return days if self.period == "day" else (days + _EPOCH_WEEKDAY) // 7
 
     def names(self, periods: Ints) -> Array:
         """What tables call each period: its first day, or its start on a numeric axis."""
@@ -62,10 +70,14 @@ class Clock:
             return periods * float(length.numerator) / float(length.denominator)
         if self.period in _MONTHS:
             return (periods * _MONTHS[self.period]).astype("M8[M]").astype("M8[D]")
-        return (periods if self.period == "day" else 7 * periods - 3).astype("M8[D]")
+        days = periods if self.period == "day" else 7 * periods - _EPOCH_WEEKDAY
+        return days.astype("M8[D]")
 
     def starts(self, periods: Ints, earlier_by: float = 0.0) -> Floats:
-        """The instant at which each period begins, less a span on the wall clock."""
+        """The instant at which each period begins, less `earlier_by` on the wall clock.
+
+        That span is in days, or in the numeric axis's unit.
+        """
         names = self.names(periods)
         if not self.timezone:
             return names - earlier_by
@@ -73,6 +85,7 @@ class Clock:
         return np.array([self.instant(moment) for moment in wall.tolist()], np.float64)
 
     def start(self, period: int) -> float:
+        """The instant at which one period begins."""
         return float(self.starts(np.array([period]))[0])
 
     def after(self, instant: float) -> float:
@@ -80,6 +93,7 @@ class Clock:
         return instant + 1 if self.timezone else math.nextafter(instant, math.inf)
 
     def local(self, instant: float) -> datetime:
+        """An instant as a date and time in the job's zone."""
         return (_EPOCH + int(instant) * _MICROSECOND).astimezone(ZoneInfo(self.timezone or "UTC"))
 
     def instant(self, when: When) -> float:
@@ -87,7 +101,8 @@ class Clock:
         try:
             if self.timezone:
                 return float((self._aware(when, self.timezone) - _EPOCH) // _MICROSECOND)
-            if math.isfinite(number := float(str(when))):
+            number = float(str(when))
+            if math.isfinite(number):
                 return number
         except (ValueError, OverflowError):
             pass
@@ -95,7 +110,7 @@ class Clock:
         raise ConfigError(f"as_of is {when!r}, which is not a time on this axis. Write {example}.")
 
     def text(self, instant: float) -> str:
-        """An instant as `instant` reads it back."""
+        """Write an instant so that `instant` reads it back. A midnight is written as a date."""
         if not self.timezone:
             return repr(float(instant)).removesuffix(".0")
         moment = self.local(instant)
@@ -108,8 +123,8 @@ class Clock:
         if text == "now":
             return datetime.now(UTC)
         if re.fullmatch(r"\d{4}(-\d\d)?", text):
-            text = f"{text}-01-01"[:10]
+            text = f"{text}-01-01"[: len("YYYY-MM-DD")]  # A year or a month means its first day.
         moment = datetime.fromisoformat(text)
-        if not 1700 <= moment.year <= 2250:
+        if not _FIRST_YEAR <= moment.year <= _LAST_YEAR:
             raise ValueError(text)
         return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(timezone))

@@ -11,8 +11,11 @@ from sojourn.core.arrays import Floats, Ints
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.limits import MAX_PERIODS
-from sojourn.core.survey import Survey, default_as_of
+from sojourn.core.survey import FIRST, LAST, Survey, default_as_of
 from sojourn.core.time import Clock, When
+
+# A period is unobserved if outages cover more than this share of it.
+_MAX_OUTAGE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,18 +32,20 @@ class Window:
 
     @classmethod
     def of(cls, job: Job, survey: Survey, as_of: When | None) -> Self:
+        """The window of a surveyed log. An `as_of` that is given is floored to its period."""
         clock = Clock.of(job)
         if as_of is None:
             days = survey.main_days()
             end = default_as_of(days, clock, every_row=job.input.follow_up == "last_event")
-            window = cls(clock, float(days[0, 1]), float(end), float(days[-1, 2]))
+            window = cls(clock, float(days[0, FIRST]), float(end), float(days[-1, LAST]))
         else:
             end = clock.instant(as_of)
-            end = end if clock.continuous else clock.start(clock.period_of(end))
+            if not clock.continuous:
+                end = clock.start(clock.period_of(end))
             days = survey.main_days(end)
-            first = days[0, 1] if len(days) else survey.days[0, 1]
-            window = cls(clock, float(first), end, max(end, float(survey.days[-1, 2])))
-        window._check(given=as_of is not None)
+            first = days[0, FIRST] if len(days) else survey.days[0, FIRST]
+            window = cls(clock, float(first), end, max(end, float(survey.days[-1, LAST])))
+        window._check(as_of_given=as_of is not None)
         return window
 
     @property
@@ -62,12 +67,14 @@ class Window:
 
     @cached_property
     def starts(self) -> Floats:
+        """The instant at which each of `periods` begins, so the last is `as_of`."""
         return np.empty(0) if self.clock.continuous else self.clock.starts(self.periods)
 
     def outages(self, job: Job) -> Floats:
         """(outages, 2): the instants from which and up to which nothing was logged."""
-        spans = np.array([[self.clock.instant(it) for it in span] for span in job.input.outages])
-        if (np.diff(spans := spans.reshape(-1, 2)) <= 0).any():
+        instants = [self.clock.instant(when) for span in job.input.outages for when in span]
+        spans = np.array(instants).reshape(-1, 2)
+        if (np.diff(spans) <= 0).any():
             raise ConfigError(
                 "Each of [input].outages must be [start, end], the end being exclusive."
             )
@@ -79,24 +86,27 @@ class Window:
             return np.empty(0, np.int64)
         start, end = self.outages(job).T[:, :, None]
         covered = np.diff(self.starts.clip(start, end)).sum(axis=0)
-        return self.periods[:-1][covered > 0.1 * np.diff(self.starts)]
+        return self.periods[:-1][covered > _MAX_OUTAGE_SHARE * np.diff(self.starts)]
 
     def positions(self, instants: Floats) -> Floats:
-        """Of any instants before `as_of`, even before the window. Later ones give infinity."""
+        """The position of each instant, even one before the window. From `as_of` on, infinity."""
         known = instants < self.as_of
         positions = np.where(known, instants, np.inf)
         if not self.clock.continuous and known.any():
             earliest = min(self.clock.period_of(instants.min()), self.periods[0])
-            periods = np.arange(max(earliest, self.periods[0] - MAX_PERIODS), self.periods[0])
-            starts = np.append(self.clock.starts(periods), self.starts)
+            earlier = np.arange(max(earliest, self.periods[0] - MAX_PERIODS), self.periods[0])
+            starts = np.append(self.clock.starts(earlier), self.starts)
             index = starts.searchsorted(instants[known], side="right") - 1
-            positions[known] = self.periods[0] - len(periods) + index
+            positions[known] = self.periods[0] - len(earlier) + index
         return positions
 
-    def _check(self, given: bool) -> None:
+    def _check(self, as_of_given: bool) -> None:
+        """Refuse a window that is empty, or has too many periods."""
         first, as_of = self.clock.text(self.first), self.clock.text(self.as_of)
         if self.first >= self.as_of:
-            cure = "Give a later as_of" if given else "It covers no whole period: use a shorter one"
+            cure = "It covers no whole period: use a shorter one"
+            if as_of_given:
+                cure = "Give a later as_of"
             raise DataError(f"The log begins at {first}, so nothing is before {as_of}. {cure}.")
         span = 0 if self.clock.continuous else self.end - self.clock.period_of(self.first)
         if span > MAX_PERIODS or not math.isfinite(self.as_of - self.first):
