@@ -1,4 +1,7 @@
-"""What lets stages run apart: the record of those done, and whether it still fits the job."""
+"""The record of which stages of a run are done, and of whether they still fit the job.
+
+It is kept in the run's manifest, and lets each stage run in a process of its own.
+"""
 
 import time
 from collections.abc import Iterator
@@ -40,6 +43,7 @@ _SETTINGS: dict[Stage, Any] = {
 
 
 def same_settings(stage: Stage, job: Job, other: Job) -> bool:
+    """Whether two jobs agree on the settings that this stage is the first to depend on."""
     return job.model_dump(include=_SETTINGS[stage]) == other.model_dump(include=_SETTINGS[stage])
 
 
@@ -51,15 +55,19 @@ def resume(job: Job, as_of: When | None) -> Run:
     run = read_run(job.output.path, progress_file(job.output.path, requested))
     if not run or not same_settings("summarize", job, run.job):
         raise missing_stage("summarize", requested)
-    changed = next((stage for stage in STAGES if not same_settings(stage, job, run.job)), None)
-    return (rewind(run, changed) if changed else run).with_manifest(job=job)
+    for stage in STAGES:
+        if not same_settings(stage, job, run.job):
+            run = rewind(run, stage)
+            break
+    return run.with_manifest(job=job)
 
 
 def rewind(run: Run, stage: Stage) -> Run:
     """Forget a stage and those after it."""
     kept = STAGES[: STAGES.index(stage)]
     stages = {name: record for name, record in run.manifest.stages.items() if name in kept}
-    return run.with_manifest(stages=stages, run=run.manifest.run if "forecast" in kept else None)
+    run_name = run.manifest.run if "forecast" in kept else None  # That stage names the run.
+    return run.with_manifest(stages=stages, run=run_name)
 
 
 def record(run: Run, stage: Stage, began: float, notes: list[str]) -> Run:
@@ -78,6 +86,7 @@ def save(run: Run) -> Run:
 
 @contextmanager
 def removed_on_failure(folder: str) -> Iterator[None]:
+    """Remove a folder if the `with` block fails or is interrupted."""
     try:
         yield
     except BaseException:

@@ -1,4 +1,8 @@
-"""The first stage: from the input to histories and statistics."""
+"""The first stage: from the job's tables to each user's history and statistics.
+
+The history is kept between runs, and a table's *catalog* lists the files that it holds. So only
+files that are new or changed are read. The reading and sessionizing are done by `Summarize`.
+"""
 
 import sys
 import tempfile
@@ -25,13 +29,16 @@ from sojourn.storage.runs import Manifest, Run, SourceStamp, new_folder, read_la
 from sojourn.storage.summary import Summary, read_summary
 
 _LIBRARIES = "apache_beam", "numba", "numpy", "pyarrow"
+# A history is rebuilt once the log calls for this many times the buckets that it has.
+_OUTGROWN_FACTOR = 4
 
 
 def summarize(
     job: Job, in_memory: Mapping[str, object], as_of: When | None, apart: bool = False
 ) -> Run:
-    """`in_memory` holds tables that stand in for the paths of the job's sections.
+    """Begin a run, and do its first stage. With no `as_of`, the end of the log is used.
 
+    `in_memory` holds tables that stand in for the paths of the job's sections, by section name.
     With `apart`, the work is done in a temporary folder, and the job's output is left alone.
     """
     began = time.perf_counter()
@@ -39,33 +46,30 @@ def summarize(
         raise ConfigError(f"A table was passed, but the job has no [{unused.pop()}]. Add it.")
     instant = None if as_of is None else Clock.of(job).instant(as_of)
     apart = apart or not job.output.path
-    if apart:  # Workers cannot reach a temporary folder.
-        job = job.model_copy(
-            update={"engine": Engine(threads=job.engine.threads, buckets=job.engine.buckets)}
-        )
-    scratch = tempfile.TemporaryDirectory(prefix="sojourn-") if apart else None
-    output, work = scratch.name if scratch else str(job.output.path), new_folder("work")
+    scratch, output = None, str(job.output.path)
+    if apart:
+        # Workers cannot reach a temporary folder, so everything runs in this process.
+        engine = Engine(threads=job.engine.threads, buckets=job.engine.buckets)
+        job = job.model_copy(update={"engine": engine})
+        scratch = tempfile.TemporaryDirectory(prefix="sojourn-")
+        output = scratch.name
+    work = new_folder("work")
     folder = files.join(output, work)
     tidy(output, job.output.keep)  # A run that was killed may have left the disk full.
     with ledger.removed_on_failure(folder):
-        tables = _tables(job, in_memory, folder)
-        earlier = list(runs_in_progress(output).values())[-1:]
-        plans, catalogs = _plan(job, tables, read_catalogs(earlier[0].work) if earlier else {})
+        spill_folder = files.join(folder, "spill")
+        tables = _as_files(job, in_memory, spill_folder)
+        plans, catalogs = _plan(job, tables, _stored_catalogs(output))
         splits = [split for plan in plans for split in plan.splits]
         summary = _run_beam(job, splits, catalogs, folder, instant)
-        files.remove_folder(files.join(folder, "spill"))
+        files.remove_folder(spill_folder)
         manifest = Manifest(
             sojourn=VERSION,
-            libraries={it: sys.modules[it].__version__ for it in _LIBRARIES},
+            libraries={name: sys.modules[name].__version__ for name in _LIBRARIES},
             job=job,
             requested_as_of=None if as_of is None else str(as_of),
             as_of=summary.window.clock.text(summary.window.as_of),
-            sources=[
-                SourceStamp(path=it.path, size=it.size, modified_ns=it.modified_ns)
-                for catalog in catalogs.values()
-                for it in catalog.sources
-                if not it.path.startswith(files.join(folder, "spill").partition("?")[0])
-            ],
+            sources=_source_stamps(catalogs, spill_folder),
             files_read=len({split.file for split in splits}),
             rows=summary.rows["input"],
             other_rows={name: rows for name, rows in summary.rows.items() if name != "input"},
@@ -78,48 +82,77 @@ def summarize(
     return ledger.save(ledger.record(run, "summarize", began, notes))
 
 
-def _tables(job: Job, in_memory: Mapping[str, object], folder: str) -> dict[str, Table]:
-    """Each with the path to read it from."""
-    tables = {}
+def _as_files(job: Job, in_memory: Mapping[str, object], spill_folder: str) -> dict[str, Table]:
+    """The job's tables, each with the path to read it from.
+
+    Rows that are not in files yet are copied to an Arrow file in `spill_folder`.
+    """
+    tables: dict[str, Table] = {}
     for name, (table, _) in job.tables.items():
-        # A variable with no path of its own reads the log, wherever that is.
-        source = "input" if name != "users" and table.path == job.input.path else name
-        location = files.join(folder, "spill", f"{source}.arrow")
-        if source in in_memory or table.query:
-            if name in in_memory:
-                store_events(in_memory[name], table, location)
-            elif source == name:
-                store_query(str(table.database), str(table.query), location)
-            table = table.model_copy(update={"path": location})
-        if name == "input" and job.input.surviving:
-            cohort = cohort_log(job, table.path)
-            table = store_events(cohort, table, files.join(folder, "spill", "cohort.arrow"))
-            table = table.model_copy(update={"where": {}})
-        tables[name] = table
+        copy = files.join(spill_folder, f"{name}.arrow")
+        path: str | None
+        if name in in_memory:
+            store_events(in_memory[name], table, copy)
+            path = copy
+        elif name.startswith("variables.") and table.path == job.input.path:
+            # A variable with no path of its own reads the log, wherever that is.
+            path = tables["input"].path
+        elif table.query:
+            store_query(str(table.database), str(table.query), copy)
+            path = copy
+        else:
+            path = table.path
+        tables[name] = table.model_copy(update={"path": path})
+    if job.input.surviving:
+        tables["input"] = _survival_table_as_log(job, tables["input"], spill_folder)
     return tables
 
 
+def _survival_table_as_log(job: Job, table: Table, spill_folder: str) -> Table:
+    """Write the log of a cohort that would give this survival table, and describe that log."""
+    log = cohort_log(job, table.path)
+    table = store_events(log, table, files.join(spill_folder, "cohort.arrow"))
+    return table.model_copy(update={"where": {}})  # It was applied to the survival table's rows.
+
+
+def _stored_catalogs(output: str) -> dict[str, Catalog]:
+    """The catalogs of the history to build on, which is that of the last run, if there is one."""
+    runs = list(runs_in_progress(output).values())
+    return read_catalogs(runs[-1].work) if runs else {}
+
+
 def _plan(
-    job: Job, tables: Mapping[str, Table], before: Mapping[str, Catalog]
+    job: Job, tables: Mapping[str, Table], stored: Mapping[str, Catalog]
 ) -> tuple[list[Plan], dict[str, Catalog]]:
     """What to read, and the catalogs to add it to. A log that outgrew its buckets is rebuilt."""
     plans, catalogs = [], {}
-    for name, table in tables.items():
-        plan, catalogs[name] = plan_changes(
-            table, job.tables[name][1], job.output.path, before.get(name)
-        )
+    for name, (_, features) in job.tables.items():
+        plan, catalog = plan_changes(tables[name], features, job.output.path, stored.get(name))
         plans.append(plan)
+        catalogs[name] = catalog
     rows = sum(plan.estimated_rows for plan in plans)
-    rows += sum(events_in(source) for it in catalogs.values() for source in it.sources)
-    buckets, stored = (
-        job.engine.buckets or bucket_count(rows),
-        max(it.buckets for it in catalogs.values()),
-    )
-    if stored and stored != buckets and (job.engine.buckets or buckets >= 4 * stored):
-        return _plan(job, tables, {})
+    rows += sum(events_in(source) for catalog in catalogs.values() for source in catalog.sources)
+
+    buckets = job.engine.buckets or bucket_count(rows)
+    stored_buckets = max(catalog.buckets for catalog in catalogs.values())  # Zero with no history.
+    if stored_buckets and stored_buckets != buckets:
+        if job.engine.buckets or buckets >= _OUTGROWN_FACTOR * stored_buckets:
+            return _plan(job, tables, {})
+        buckets = stored_buckets
     return plans, {
-        name: it.model_copy(update={"buckets": stored or buckets}) for name, it in catalogs.items()
+        name: catalog.model_copy(update={"buckets": buckets}) for name, catalog in catalogs.items()
     }
+
+
+def _source_stamps(catalogs: Mapping[str, Catalog], spill_folder: str) -> list[SourceStamp]:
+    """The input files in the catalogs, less the temporary copies in `spill_folder`."""
+    prefix, _, _ = spill_folder.partition("?")  # A URI's options are not part of a source's path.
+    return [
+        SourceStamp(path=source.path, size=source.size, modified_ns=source.modified_ns)
+        for catalog in catalogs.values()
+        for source in catalog.sources
+        if not source.path.startswith(prefix)
+    ]
 
 
 def _run_beam(
@@ -138,6 +171,7 @@ def _run_beam(
 
 
 def _input_notes(job: Job, plans: Iterable[Plan], summary: Summary) -> list[str]:
+    """Notes on how the input was read, where a user might expect something else."""
     notes = []
     if job.input.surviving:
         notes.append(
@@ -145,8 +179,10 @@ def _input_notes(job: Job, plans: Iterable[Plan], summary: Summary) -> list[str]
             "[input].cohort_size changes that."
         )
     for plan in plans:
-        notes += [f"Skipped {copy}: it is a copy of {of}." for copy, of in plan.duplicates.items()]
-        notes += [f"Skipped {file}: it is {why}." for file, why in plan.skipped.items()]
+        for copy, original in plan.duplicates.items():
+            notes.append(f"Skipped {copy}: it is a copy of {original}.")
+        for file, reason in plan.skipped.items():
+            notes.append(f"Skipped {file}: it is {reason}.")
     if ties := summary.rows["input"].ties:
         notes.append(
             f"{ties:,} rows gave a user a second state at one instant. The state that is last in "
@@ -156,14 +192,20 @@ def _input_notes(job: Job, plans: Iterable[Plan], summary: Summary) -> list[str]
 
 
 def _time_notes(run: Run, summary: Summary, requested: float | None) -> list[str]:
-    notes, window, manifest = [], summary.window, run.manifest
+    """Notes on the date of the run. `requested` is the instant of `as_of`, if it was given."""
+    window, manifest = summary.window, run.manifest
+    notes = []
     if requested is not None and requested != window.as_of:
         asked = window.clock.text(requested)
         notes.append(f"as_of {asked} was floored to {manifest.as_of}, the start of its period.")
     if requested is None and window.last >= window.as_of:
         notes.append(f"The period from {manifest.as_of} is unfinished, so it is not counted.")
     latest = read_latest(run.output)
-    seen = latest and (latest.manifest.sources, latest.manifest.as_of)
-    if not manifest.files_read and seen == (manifest.sources, manifest.as_of):
+    if (
+        latest
+        and not manifest.files_read
+        and latest.manifest.sources == manifest.sources
+        and latest.manifest.as_of == manifest.as_of
+    ):
         notes.append("Nothing is new in the input since the published run.")
     return notes

@@ -151,7 +151,7 @@ def _separate_ties(
     last_of_tie = np.flatnonzero(is_last_at_time(user, time))
     tie = last_of_tie.searchsorted(np.arange(len(user)))
     jumps_so_far = np.cumsum(is_jump)
-    later_jumps = jumps_so_far[last_of_tie[tie]] - jumps_so_far
+    later_jumps: Ints = jumps_so_far[last_of_tie[tie]] - jumps_so_far
     row_before = np.append(-1, last_of_tie)[tie]
     same_user = (row_before >= 0) & (user[row_before] == user)
     gap_before = np.where(same_user, time - time[row_before], time)
