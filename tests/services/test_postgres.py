@@ -6,8 +6,9 @@ import pytest
 from adbc_driver_postgresql import dbapi
 
 import sojourn
+from sojourn.sources.postgres import store_query
 from sojourn.storage.batches import read_batch
-from sojourn.storage.postgres import store_query, write_tables
+from sojourn.storage.postgres import write_tables
 from sojourn.storage.tables import write_table
 
 from support import make_job

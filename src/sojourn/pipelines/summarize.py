@@ -22,9 +22,9 @@ from sojourn.pipelines import ledger
 from sojourn.pipelines.tidying import runs_in_progress, tidy
 from sojourn.sources import Plan, Split
 from sojourn.sources.memory import store_events
+from sojourn.sources.postgres import store_query
 from sojourn.sources.survival import cohort_log
 from sojourn.storage import files
-from sojourn.storage.postgres import store_query
 from sojourn.storage.runs import Manifest, Run, SourceStamp, new_folder, read_latest
 from sojourn.storage.summary import Summary, read_summary
 

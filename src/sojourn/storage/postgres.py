@@ -1,4 +1,7 @@
-"""Events from a PostgreSQL query, and forecasts into its tables."""
+"""Publishing a run's tables to PostgreSQL, over a connection that `sources.postgres` uses too.
+
+Each table that sojourn makes carries a *mark* in its comment, and no other table is touched.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,55 +10,22 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sojourn.core.errors import ConfigError, DataError
-from sojourn.storage.batches import write_batches
+from sojourn.core.errors import ConfigError
 from sojourn.storage.tables import scan_table
 
 _MARK = "Written by sojourn, which replaces its rows on each run."
 _NAME_BYTES = 63
 # Classes of SQLSTATE that the same job would meet again.
-_LASTING = "0A", "21", "22", "23", "25", "2B", "3F", "42", "54"
-# The driver overflows on infinite times, counts money in cents, and gives many types as bare bytes.
-_READ_AS = {
-    **dict.fromkeys(["bool", "int2", "int4", "int8", "float4", "float8", "time"], "{0}"),
-    **dict.fromkeys(["date", "timestamp", "timestamptz"], "CASE WHEN isfinite({0}) THEN {0} END"),
-    "money": "{0}::numeric::text",
-    "citext": "lower({0}::text)",
-}
-
-
-def store_query(database: str, query: str, location: str) -> None:
-    """Stream the result to an Arrow file, from a transaction that cannot change anything."""
-    with _cursor(database) as cursor:
-        cursor.execute("SET TRANSACTION READ ONLY")
-        cursor.execute(_with_plain_types(cursor, query))
-        if not write_batches(location, filter(len, cursor.fetch_record_batch())):
-            raise DataError("The query gave no rows. Check it.")
-
-
-def _with_plain_types(cursor: Any, query: str) -> str:
-    rows = f"({query.strip().rstrip(';')}\n) AS query"  # The line may end in a comment.
-    names = _schema(cursor, rows).names
-    columns = [f"c{index}" for index in range(len(names))]
-    rows += f"({', '.join(columns)})"
-    # COALESCE turns a domain into its base type, and the join gives a row though none is read.
-    kinds = ", ".join(
-        f"(SELECT typname::text FROM pg_type WHERE oid = pg_typeof(COALESCE({it}, NULL)))"
-        for it in columns
-    )
-    cursor.execute(
-        f"SELECT {kinds} FROM (SELECT) one LEFT JOIN (SELECT * FROM {rows} LIMIT 0) none_ ON true"
-    )
-    read = [
-        f"{_READ_AS.get(kind[0].as_py(), '{0}::text').format(column)} AS {_quoted(name)}"
-        for name, column, kind in zip(names, columns, cursor.fetch_arrow_table(), strict=True)
-    ]
-    return f"SELECT {', '.join(read)} FROM {rows}"
+_PERMANENT_ERRORS = "0A", "21", "22", "23", "25", "2B", "3F", "42", "54"
 
 
 def write_tables(database: str, prefix: str, folder: str, names: Sequence[str]) -> None:
-    """In one transaction, so readers see one whole run. Tables that we did not make are refused."""
-    with _cursor(database) as cursor:
+    """Replace the rows of the database's tables with those of the tables `names` in `folder`.
+
+    Each is called `prefix` and then its name. All change in one transaction, so readers see one
+    whole run. A table of such a name that sojourn did not make is refused.
+    """
+    with open_cursor(database) as cursor:
         # Of two writers at once, neither would delete the other's rows.
         cursor.execute("SELECT pg_advisory_xact_lock(hashtext($1))::text", (_MARK + prefix,))
         cursor.fetchall()
@@ -75,26 +45,32 @@ def write_tables(database: str, prefix: str, folder: str, names: Sequence[str]) 
             # The name in a mark tells our earlier tables from those of a job with a longer prefix.
             if name in names or mark == f"{_MARK} ({name})":
                 # After TRUNCATE, a reader with an earlier snapshot would find the table empty.
-                cursor.execute(f"DELETE FROM {_quoted(table)}")
+                cursor.execute(f"DELETE FROM {quote_name(table)}")
         for name in names:
             table = prefix + name
             _fill(cursor, table, map(_storable, scan_table(folder, name)), table in marks)
-            cursor.execute(f"COMMENT ON TABLE {_quoted(table)} IS '{_MARK} ({name})'")
+            cursor.execute(f"COMMENT ON TABLE {quote_name(table)} IS '{_MARK} ({name})'")
         cursor.connection.commit()
 
 
 def _fill(cursor: Any, table: str, pieces: Iterator[pa.Table], exists: bool) -> None:
+    """Add rows to a table, first making it anew if it is absent or has other columns.
+
+    `pieces` come from `scan_table`, so the first is empty and gives the schema.
+    """
     if table != _clipped(table):
         raise ConfigError(f"{table} is over {_NAME_BYTES} bytes. Shorten [output].table_prefix.")
-    schema, quoted = next(pieces).schema, _quoted(table)
-    if alike := [name for name in schema.names if schema.names.count(name) > 1]:
+    schema = next(pieces).schema
+    quoted = quote_name(table)
+    repeated = [name for name in schema.names if schema.names.count(name) > 1]
+    if repeated:
         raise ConfigError(
             f"PostgreSQL keeps {_NAME_BYTES} bytes of a name, so {table} would have the column "
-            f"{alike[0]} twice. Give the states shorter names."
+            f"{repeated[0]} twice. Give the states shorter names."
         )
     # A table that stays keeps its views and grants. Types must agree too, since the driver sends
     # bare bytes, and the server would take a float's for an integer's.
-    if not exists or _schema(cursor, quoted) != schema:
+    if not exists or schema_of(cursor, quoted) != schema:
         if exists:
             cursor.execute(f"DROP TABLE {quoted}")
         cursor.adbc_ingest(table, schema.empty_table())
@@ -105,7 +81,7 @@ def _fill(cursor: Any, table: str, pieces: Iterator[pa.Table], exists: bool) -> 
 
 
 def _storable(piece: pa.Table) -> pa.Table:
-    """As PostgreSQL would give it back: with short names, no NUL in text, and signed integers."""
+    """Return rows as PostgreSQL would give them back: short names, no NUL, signed integers."""
     columns = []
     for column in piece.columns:
         if column.type == pa.string():
@@ -116,21 +92,29 @@ def _storable(piece: pa.Table) -> pa.Table:
     return pa.table(columns, names=list(map(_clipped, piece.column_names)))
 
 
-def _schema(cursor: Any, rows: str) -> pa.Schema:
-    cursor.execute(f"SELECT * FROM {rows} LIMIT 0")
+def schema_of(cursor: Any, relation: str) -> pa.Schema:
+    """Return the Arrow schema of a quoted table or a subquery, without reading its rows."""
+    cursor.execute(f"SELECT * FROM {relation} LIMIT 0")
     return cursor.fetch_arrow_table().schema
 
 
 def _clipped(name: str) -> str:
+    """Cut a name to the length that PostgreSQL keeps."""
     return name.encode()[:_NAME_BYTES].decode(errors="ignore")
 
 
-def _quoted(name: str) -> str:
+def quote_name(name: str) -> str:
+    """Quote the name of a table or column for SQL."""
     return '"{}"'.format(name.replace('"', '""'))
 
 
 @contextmanager
-def _cursor(database: str) -> Iterator[Any]:
+def open_cursor(database: str) -> Iterator[Any]:
+    """Connect to the URI `database`, and yield a cursor in a transaction that is not committed.
+
+    A failure that the same job would meet again becomes a `ConfigError`, and any other an
+    `OSError`, which is worth a retry.
+    """
     try:
         from adbc_driver_postgresql import dbapi
     except ImportError:
@@ -139,7 +123,10 @@ def _cursor(database: str) -> Iterator[Any]:
         with dbapi.connect(database) as connection, connection.cursor() as cursor:
             yield cursor
     except dbapi.Error as error:
-        if isinstance(error, dbapi.ProgrammingError) or (error.sqlstate or "")[:2] in _LASTING:
+        if (
+            isinstance(error, dbapi.ProgrammingError)
+            or (error.sqlstate or "")[:2] in _PERMANENT_ERRORS
+        ):
             cause = str(error).partition("Query was:")[0].strip()
             raise ConfigError(
                 f"PostgreSQL refused: {cause}\nCorrect the job or database."
