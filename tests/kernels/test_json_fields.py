@@ -5,7 +5,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sojourn.sources.json_lines import JsonLines
+from sojourn.sources.json_lines import JsonLinesReader
 
 FOUND = {"a": ("a",), "é": ("é",), "p.a": ("p", "a")}
 ATOMS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=20)
@@ -19,7 +19,7 @@ RECORDS = st.dictionaries(st.sampled_from(["a", "p", "é", "ab", ""]), VALUES)
 
 
 def scan(line):
-    return JsonLines(None, FOUND, "a").rows(
+    return JsonLinesReader(None, FOUND, "a").rows(
         line.encode() + b'\n{"a": "", "\\u00e9": "", "p": {"a": ""}}'
     )
 

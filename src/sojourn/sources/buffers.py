@@ -1,4 +1,4 @@
-"""Between Arrow and NumPy by raw buffers, because pyarrow's own conversions import pandas."""
+"""Converting between Arrow and NumPy by raw buffers, since pyarrow's conversions import pandas."""
 
 from collections.abc import Sequence
 
@@ -9,20 +9,20 @@ from sojourn.core.arrays import Array, Bools, Floats, Ints
 
 
 def view(array: pa.Array, dtype: type[np.generic]) -> Array:
-    """The values in place. Those under nulls are arbitrary."""
+    """Return the values of a numeric array without a copy. Those under nulls are arbitrary."""
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
 
 
 def floats(array: pa.Array) -> Floats:
-    """Numbers as float64, with NaN for null."""
+    """Return numbers as float64, with NaN for null."""
     values = view(array.cast(pa.float64(), safe=False), np.float64)
     return np.where(flags(array.is_valid()), values, np.nan) if array.null_count else values
 
 
 def flags(array: pa.Array) -> Bools:
-    """Booleans, with false for null."""
+    """Return booleans as a NumPy array, with false for null."""
     if not len(array):
         return np.empty(0, np.bool_)
     bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
@@ -31,13 +31,14 @@ def flags(array: pa.Array) -> Bools:
 
 
 def wrap(values: Array, valid: Bools | None = None) -> pa.Array:
-    """Numbers or booleans as an Arrow array."""
+    """Return numbers or booleans as an Arrow array, which is null where `valid` is false."""
     data = _bits(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))
     validity = None if valid is None else _bits(valid)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
 def texts(values: Sequence[str]) -> pa.Array:
+    """Return Python strings as an Arrow string array."""
     encoded = [value.encode(errors="replace") for value in values]
     ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
@@ -45,13 +46,13 @@ def texts(values: Sequence[str]) -> pa.Array:
 
 
 def blob(data: bytes | memoryview) -> pa.Array:
-    """Bytes as one binary value, which Arrow's functions can search without the GIL."""
+    """Return bytes as one binary value, which Arrow's functions can search without the GIL."""
     ends = pa.py_buffer(np.array([0, len(data)], np.int32))
     return pa.Array.from_buffers(pa.binary(), 1, [None, ends, pa.py_buffer(data)])
 
 
 def characters(text: pa.Array) -> Array:
-    """The bytes of all the strings, end to end."""
+    """Return the bytes of all the strings, end to end."""
     if not len(text):
         return np.empty(0, np.uint8)
     ends = offsets(text)
@@ -59,17 +60,18 @@ def characters(text: pa.Array) -> Array:
 
 
 def offsets(text: pa.Array) -> Ints:
+    """Return where each string starts in the array's buffer, and then where the last one ends."""
     return np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
 
 
 def lengths(text: pa.Array) -> Ints:
-    """In bytes. Those under nulls are arbitrary."""
+    """Return each string's length in bytes. Those under nulls are arbitrary."""
     ends = offsets(text) if len(text) else np.zeros(1, np.int32)
     return ends[1:] - ends[:-1]
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One array, copied only if there are several chunks."""
+    """Return a column as one array, which is a copy only if there are several chunks."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     if column.num_chunks == 1:

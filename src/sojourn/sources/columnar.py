@@ -1,4 +1,4 @@
-"""Parquet and Arrow IPC files."""
+"""Reading Parquet and Arrow IPC files."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from sojourn.sources.buffers import view
 from sojourn.sources.columns import Address, Wanted, addresses, locate, select
 from sojourn.sources.conventions import SAMPLE_ROWS
 from sojourn.sources.listing import InputFile
-from sojourn.sources.rows import CHUNK_ROWS, Extent, Layout, Preview, Rows
+from sojourn.sources.rows import CHUNK_ROWS, Extent, Preview, Reader, Rows
 from sojourn.sources.times import is_calendar
 from sojourn.sources.values import as_text
 from sojourn.storage.files import open_file
@@ -21,25 +21,30 @@ SPLIT_ROWS = CHUNK_ROWS
 
 
 @dataclass(frozen=True)
-class Parquet(Layout):
+class ParquetReader(Reader):
+    """Reads a Parquet file. Its extents are ranges of row groups."""
+
     path: str
     found: Mapping[str, Address]
-    repetitive: Sequence[str] = ()
-    """Columns to leave as dictionaries."""
+    dictionary_columns: Sequence[str] = ()
+    """The columns to leave as dictionaries, since their values repeat."""
 
     def read(self, start: int, stop: int | None) -> Iterator[Rows]:
         with open_file(self.path) as stream:
-            file = _open_parquet(stream, self.repetitive)
+            file = _open_parquet(stream, self.dictionary_columns)
             yield from _batches(
                 file, range(file.num_row_groups)[start:stop], self.found, CHUNK_ROWS
             )
 
 
 @dataclass(frozen=True)
-class Ipc(Layout):
+class IpcReader(Reader):
+    """Reads an Arrow IPC file. Its extents are ranges of record batches."""
+
     path: str
     found: Mapping[str, Address]
     fields: Sequence[int]
+    """The positions of the top-level columns that hold the wanted ones."""
 
     def read(self, start: int, stop: int | None) -> Iterator[Rows]:
         options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=list(self.fields))
@@ -54,43 +59,52 @@ class Ipc(Layout):
                     yield Rows.dense(select(part, self.found), len(part))
 
 
-def preview_parquet(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> Preview:
+def preview_parquet(
+    file: InputFile, source: Table, wanted: Wanted, partition_keys: Iterable[str]
+) -> Preview:
+    """Find the wanted columns of a Parquet file, and divide its row groups into extents."""
     with open_file(file.path) as stream:
         parquet = _open_parquet(stream)
         metadata, schema = parquet.metadata, parquet.schema_arrow
         if not metadata.num_rows:
-            return Preview(Parquet(file.path, {}), wanted, [], [])
-        found = locate(wanted, list(addresses(schema, bool(wanted))), keys)
+            return Preview(ParquetReader(file.path, {}), wanted, [], [])
+        found = locate(wanted, list(addresses(schema, bool(wanted))), partition_keys)
         groups = range(metadata.num_row_groups)
         times: list[str] = []
         if _needs_sample(schema, found.get(source.dated)):
             column = {source.dated: found[source.dated]}
             times = _sample(_batches(parquet, groups, column, SAMPLE_ROWS), source.dated)
     label = found.get(source.label or "", ())
-    layout = Parquet(file.path, found, label if len(label) == 1 else ())
+    reader = ParquetReader(file.path, found, label if len(label) == 1 else ())
     extents = _extents([metadata.row_group(group).num_rows for group in groups], file.size)
-    return Preview(layout, found, extents, times)
+    return Preview(reader, found, extents, times)
 
 
-def preview_ipc(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> Preview:
+def preview_ipc(
+    file: InputFile, source: Table, wanted: Wanted, partition_keys: Iterable[str]
+) -> Preview:
+    """Find the wanted columns of an Arrow IPC file, and divide its batches into extents."""
     with open_file(file.path) as stream:
-        reader = pa.ipc.open_file(stream)
-        schema, batches, length = reader.schema, reader.num_record_batches, reader.count_rows()
-    found = locate(wanted, list(addresses(schema, bool(wanted))), keys)
-    tops = {address[0] for address in found.values()}
-    layout = Ipc(file.path, found, [at for at, name in enumerate(schema.names) if name in tops])
+        opened = pa.ipc.open_file(stream)
+        schema, batches, length = opened.schema, opened.num_record_batches, opened.count_rows()
+    found = locate(wanted, list(addresses(schema, bool(wanted))), partition_keys)
+    top_names = {address[0] for address in found.values()}
+    reader = IpcReader(
+        file.path, found, [at for at, name in enumerate(schema.names) if name in top_names]
+    )
     sampled = _needs_sample(schema, found.get(source.dated))
-    times = _sample(layout.read(0, None), source.dated) if sampled else []
+    times = _sample(reader.read(0, None), source.dated) if sampled else []
+    # The footer gives only the total, so the batches are taken to be equally long.
     lengths = [(length + batch) // batches for batch in range(batches)]
-    return Preview(layout, found, _extents(lengths, file.size), times)
+    return Preview(reader, found, _extents(lengths, file.size), times)
 
 
-def _open_parquet(stream: pa.NativeFile, repetitive: Sequence[str] = ()) -> pq.ParquetFile:
+def _open_parquet(stream: pa.NativeFile, dictionary_columns: Sequence[str] = ()) -> pq.ParquetFile:
     # A buffer makes pages stream, so a huge row group is never held whole. Spark's INT96 times
     # would overflow as nanoseconds.
     return pq.ParquetFile(
         stream,
-        read_dictionary=list(repetitive),
+        read_dictionary=list(dictionary_columns),
         buffer_size=1 << 20,
         pre_buffer=False,
         page_checksum_verification=True,
@@ -109,7 +123,7 @@ def _batches(
 
 
 def _may_overrun(column: pa.DictionaryArray) -> bool:
-    """Arrow does not check a damaged page's indices against its dictionary."""
+    """Return whether an index lies beyond the dictionary, which Arrow does not check in a page."""
     return bool(
         view(column.indices.cast(pa.int32()), np.uint32).max(initial=0) >= len(column.dictionary)
     )
@@ -125,13 +139,16 @@ def _sample(pieces: Iterator[Rows], name: str) -> list[str]:
 
 
 def _extents(lengths: Sequence[int], size: int) -> list[Extent]:
-    """Runs of whole row groups or batches, which share the file's size by their rows."""
-    extents, total = [], sum(lengths)
-    start = rows = done = 0
+    """Group row groups or batches of these lengths into extents, which share `size` by rows."""
+    extents = []
+    total = sum(lengths)
+    start = rows = rows_before = 0
     for stop, length in enumerate(lengths, 1):
         rows += length
         if rows and (stop == len(lengths) or rows + lengths[stop] > SPLIT_ROWS):
-            share = size * (done + rows) // total - size * done // total
+            share = size * (rows_before + rows) // total - size * rows_before // total
             extents.append(Extent(start, stop, share, rows))
-            start, rows, done = stop, 0, done + rows
+            start = stop
+            rows_before += rows
+            rows = 0
     return extents

@@ -17,7 +17,7 @@ Address = tuple[str, ...]
 """A column's name in a file, followed by the names of fields nested in it."""
 
 Wanted = Mapping[str, str]
-"""Each column name that the job gives, and the key that gives it. With none, all are wanted."""
+"""Each column name that the job gives, and the key that gives it. If empty, all are wanted."""
 
 _COLUMN_KEYS = [
     "user",
@@ -31,11 +31,12 @@ _COLUMN_KEYS = [
     "amount",
     "event_id",
 ]
-_SHOWN = 40
-_MOST_UNASKED = 1_000
+_MAX_NAMES_SHOWN = 40
+_MAX_SAMPLED_COLUMNS = 1_000
 
 
 def wanted_columns(source: Table, features: Sequence[str]) -> Wanted:
+    """Return the columns to read from a table: those with a role, the features and the filters'."""
     keys = {key: getattr(source, key, None) for key in _COLUMN_KEYS}
     used = {source.user, source.time, source.label, *source.payload.values()} - {None}
     named = {
@@ -46,33 +47,42 @@ def wanted_columns(source: Table, features: Sequence[str]) -> Wanted:
 
 @lru_cache(maxsize=4096)
 def fold(name: str) -> str:
-    """A name without what varies between exports: case, spaces, underscores and hyphens."""
+    """Return a name without what varies between exports: case, spaces, underscores and hyphens."""
     return re.sub(r'[\s_"\ufeff-]', "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def locate(
     wanted: Wanted, present: Sequence[Address], partitions: Iterable[str] = ()
 ) -> dict[str, Address]:
-    """Where each wanted column is. One that only a partition supplies is left out."""
-    names, keys, found = [".".join(address) for address in present], list(partitions), {}
+    """Find each wanted column among those `present`, by its exact name or else its folded one.
+
+    A column that only `partitions` supply is left out. One that is missing or ambiguous is refused.
+    """
+    names = [".".join(address) for address in present]
+    partition_keys = list(partitions)
+    found = {}
     if not wanted:
-        return {name: present[names.index(name)] for name in names[:_MOST_UNASKED] if name.strip()}
+        return {
+            name: present[names.index(name)]
+            for name in names[:_MAX_SAMPLED_COLUMNS]
+            if name.strip()
+        }
     for name, key in wanted.items():
         places = [place for place, other in enumerate(names) if other == name]
-        if not places and name not in keys:
+        if not places and name not in partition_keys:
             places = [place for place, other in enumerate(names) if fold(other) == fold(name)]
         if len(places) > 1:
             twins = " and ".join(repr(names[place]) for place in places)
             raise ConfigError(f"{key} is {name!r}, which fits the columns {twins}. Rename one.")
         if places:
             found[name] = present[places[0]]
-        elif fold(name) not in map(fold, keys):
-            raise ConfigError(_missing(key, name, names + keys))
+        elif fold(name) not in map(fold, partition_keys):
+            raise ConfigError(_missing_column_message(key, name, names + partition_keys))
     return found
 
 
 def addresses(fields: Iterable[pa.Field], lists: bool = True) -> Iterator[Address]:
-    """Every column of a schema, with structs opened up."""
+    """Yield every column of a schema, with structs opened up, and lists only if `lists` is set."""
     for field in fields:
         if pa.types.is_struct(field.type):
             yield from ((field.name, *rest) for rest in addresses(field.type, lists))
@@ -81,6 +91,7 @@ def addresses(fields: Iterable[pa.Field], lists: bool = True) -> Iterator[Addres
 
 
 def select(table: pa.Table | pa.RecordBatch, found: Mapping[str, Address]) -> dict[str, pa.Array]:
+    """Take the columns that `locate` found from a table, under the job's names for them."""
     columns = {}
     for name, (top, *nested) in found.items():
         column = whole(pc.struct_field(table[top], nested) if nested else table[top])
@@ -90,10 +101,10 @@ def select(table: pa.Table | pa.RecordBatch, found: Mapping[str, Address]) -> di
     return columns
 
 
-def _missing(key: str, name: str, names: Sequence[str]) -> str:
-    by_fold = {fold(other): other for other in names}
-    close = difflib.get_close_matches(fold(name), by_fold, n=1, cutoff=0.4)
-    shown = ", ".join(repr(other[:60]) for other in names[:_SHOWN]) or "none"
-    more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
-    cure = f"Did you mean {by_fold[close[0]]!r}?" if close else "Name one of them."
+def _missing_column_message(key: str, name: str, names: Sequence[str]) -> str:
+    by_folded_name = {fold(other): other for other in names}
+    close = difflib.get_close_matches(fold(name), by_folded_name, n=1, cutoff=0.4)
+    shown = ", ".join(repr(other[:60]) for other in names[:_MAX_NAMES_SHOWN]) or "none"
+    more = f" and {len(names) - _MAX_NAMES_SHOWN:,} more" if len(names) > _MAX_NAMES_SHOWN else ""
+    cure = f"Did you mean {by_folded_name[close[0]]!r}?" if close else "Name one of them."
     return f"{key} names {name!r}, but there is no such column. There are {shown}{more}. {cure}"

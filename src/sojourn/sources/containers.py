@@ -21,6 +21,8 @@ _SPREADSHEET_DIGITS = 15
 
 @dataclass(frozen=True)
 class Member:
+    """A file inside a zip archive. Its `size` is in bytes once unpacked."""
+
     file: InputFile
     name: str
     size: int
@@ -38,6 +40,8 @@ class Member:
 
 @dataclass(frozen=True)
 class Sheet:
+    """A sheet of a workbook, which opens as CSV in UTF-8."""
+
     file: InputFile
     name: str
 
@@ -51,27 +55,30 @@ class Sheet:
 
 
 def list_members(file: InputFile) -> list[Member] | None:
-    """The data in a zip archive, or None if the archive is a workbook."""
+    """Return the data files in a zip archive, or None if the archive is a workbook."""
     with open_file(file.path) as stream, zipfile.ZipFile(stream) as archive:
-        entries = sorted(archive.infolist(), key=lambda it: it.filename)
-    if _WORKBOOK_PARTS.intersection(it.filename for it in entries):
+        entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
+    if _WORKBOOK_PARTS.intersection(entry.filename for entry in entries):
         return None
     # Copies are read once, as they are in a folder.
     distinct = {
-        (it.CRC, it.file_size): Member(file, it.filename, it.file_size)
-        for it in entries
-        if it.file_size
-        and not any(map(is_hidden, it.filename.split("/")))
-        and not is_document(posixpath.basename(it.filename))
+        (entry.CRC, entry.file_size): Member(file, entry.filename, entry.file_size)
+        for entry in entries
+        if entry.file_size
+        and not any(map(is_hidden, entry.filename.split("/")))
+        and not is_document(posixpath.basename(entry.filename))
     }
     return list(distinct.values())
 
 
 def list_sheets(file: InputFile, chosen: tuple[str, ...]) -> list[Sheet]:
+    """Return the worksheets of a workbook that are `chosen`, or all of them if none is."""
     with _workbook(_content(file)) as book:
-        kinds = {it.name: it.typ for it in book.sheets_metadata}
+        kinds = {sheet.name: sheet.typ for sheet in book.sheets_metadata}
     names = [name for name, kind in kinds.items() if kind == type(kind).WorkSheet]
-    for name in set(chosen) - set(names):
+    unknown = set(chosen) - set(names)
+    if unknown:
+        name = next(iter(unknown))
         raise ConfigError(f"there is no sheet {name!r}. Choose from {', '.join(map(repr, names))}.")
     return [Sheet(file, name) for name in names if name in chosen or not chosen]
 
@@ -94,17 +101,21 @@ def _workbook(content: bytes) -> Iterator[Any]:
 
 @lru_cache(maxsize=2)
 def _as_csv(content: bytes, sheet: str) -> bytes:
-    """Kept by content, since a run opens a sheet several times and the next may find it edited."""
+    """Return a sheet of the workbook `content` as CSV.
+
+    The cache is by content, since a run opens a sheet several times and the next may find it
+    edited.
+    """
     text = io.StringIO()
     with _workbook(content) as book:
         cells = book.get_sheet_by_name(sheet, load_merged_cells=False)
-        csv.writer(text).writerows(
-            map(_spell, row) for row in (cells.iter_rows() if cells.start else ())
-        )
+        if cells.start:  # An empty sheet has no first cell.
+            csv.writer(text).writerows(map(_spell, row) for row in cells.iter_rows())
     return text.getvalue().encode()
 
 
 def _spell(cell: object) -> object:
+    """Return a cell's value as it should be written in CSV."""
     if isinstance(cell, float):
         # An id with more digits than a spreadsheet keeps must show that it lost some.
         if abs(cell) >= 10**_SPREADSHEET_DIGITS:

@@ -1,4 +1,9 @@
-"""Deciding, once for a whole input, how its times are written."""
+"""Deciding, once for a whole input, how its times are written.
+
+The functions here take a `sample` of the first times as text, and `columns`, which yields the whole
+time column a chunk at a time and is read only while there is doubt. The module `times` defines a
+reading.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -24,12 +29,16 @@ from sojourn.sources.wall_clock import FIRST_YEAR, LAST_YEAR
 
 SAMPLE_ROWS = 100
 _PATIENCE_ROWS = 1_000_000
+"""How many rows are searched for one readable time."""
 
 
 def decide(
     sample: pa.Array, columns: Iterable[pa.Array], source: Table, commas_likely: bool = False
 ) -> Convention:
-    """From a sample of the times, as text, going on to `columns` only while there is doubt."""
+    """Decide how times are written, or refuse a column that mixes readings or fits several.
+
+    `commas_likely` says that a file was saved in a locale that writes decimal commas.
+    """
     sample = as_text(sample).drop_null()
     if source.numeric:
         if commas_likely or matches(sample, r"\d,\d").any():
@@ -43,21 +52,24 @@ def decide(
         return Convention(_vote(sample, columns, source, commas_likely))
     numbers = parse_numbers(sample)
     years = (numbers >= FIRST_YEAR) & (numbers <= LAST_YEAR)
-    return Convention(years=bool(2 * years.sum() > np.isfinite(numbers).sum() + 0.1 * len(sample)))
+    # Years must outnumber the other numbers by a tenth of the sample.
+    mostly_years = 2 * years.sum() > np.isfinite(numbers).sum() + 0.1 * len(sample)
+    return Convention(years=bool(mostly_years))
 
 
 def check_readable(
     sample: pa.Array, columns: Iterable[pa.Array], source: Table, convention: Convention
 ) -> None:
     """Refuse times of which none can be read, rather than reject every row."""
-    sample, seen = as_text(sample).drop_null(), 0
+    sample = as_text(sample).drop_null()
+    rows_searched = 0
     if not len(sample) or np.isfinite(read_times(sample, source, convention)).any():
         return
     for column in columns:
         if np.isfinite(read_times(column, source, convention)).any():
             return
-        seen += len(column)
-        if seen >= _PATIENCE_ROWS:
+        rows_searched += len(column)
+        if rows_searched >= _PATIENCE_ROWS:
             break
     cure = (
         f"Correct time_format, which is {source.time_format!r}."
@@ -72,18 +84,22 @@ def check_readable(
 
 
 def check_unswapped(column: pa.Array, source: Table) -> None:
-    """A spreadsheet that opens another locale's dates converts those it can, day for month."""
+    """Refuse a sheet in which some dates have had their day and month swapped.
+
+    A spreadsheet that opens another locale's dates converts those that it can, day for month, and
+    leaves the others as text.
+    """
     text = as_text(column).drop_null().unique()
     converted = text.filter(wrap(matches(text, r"^\d{4}-\d\d-\d\d")))
-    left = text.filter(wrap(matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d\d")))
+    unconverted = text.filter(wrap(matches(text, r"^\d\d?[-/.]\d\d?[-/.]\d\d")))
     if (
-        len(left) > 1
+        len(unconverted) > 1
         and len(converted)
         and matches(converted, r"^\d{4}-\d\d-(0\d|1[0-2])").all()
-        and not matches(left, r"^(0?\d|1[0-2])[-/.](0?\d|1[0-2])[-/.]").any()
+        and not matches(unconverted, r"^(0?\d|1[0-2])[-/.](0?\d|1[0-2])[-/.]").any()
     ):
         raise DataError(
-            f"{source.dated!r} holds text like {left[0].as_py()!r} beside dates like "
+            f"{source.dated!r} holds text like {unconverted[0].as_py()!r} beside dates like "
             f"{converted[0].as_py()!r}, so the spreadsheet has swapped the days and months that it "
             "could. Use the file that it was opened from."
         )
@@ -92,34 +108,40 @@ def check_unswapped(column: pa.Array, source: Table) -> None:
 def _vote(
     sample: pa.Array, columns: Iterable[pa.Array], source: Table, commas_likely: bool
 ) -> str | None:
-    """The reading that fails on far fewer distinct values than any other."""
+    """Return the reading that fails on far fewer distinct values than any other."""
     scanned = Counter[str]()
-    examples: dict[str, str] = {}
+    # For a pair of readings, a value that only the first can read, and one that they differ on.
+    examples: dict[tuple[str, str], str] = {}
     doubts: dict[frozenset[str], str] = {}
 
-    def count(column: pa.Array) -> Counter[str]:
+    def count_failures(column: pa.Array) -> Counter[str]:
         text = as_text(column).drop_null().unique()
         rivals = readings(text, source)
         for name, values in rivals.items():
-            for other, theirs in rivals.items():
-                for value in text.filter(wrap(np.abs(values - theirs) > 0))[:1].to_pylist():
-                    doubts.setdefault(frozenset((name, other)), value)
-                only = np.isfinite(values) & np.isnan(theirs)
-                for value in text.filter(wrap(only))[:1].to_pylist():
-                    examples.setdefault(f"{name} not {other}", value)
+            for other, other_values in rivals.items():
+                differing = text.filter(wrap(np.abs(values - other_values) > 0))
+                if len(differing):
+                    doubts.setdefault(frozenset((name, other)), differing[0].as_py())
+                exclusive = text.filter(wrap(np.isfinite(values) & np.isnan(other_values)))
+                if len(exclusive):
+                    examples.setdefault((name, other), exclusive[0].as_py())
         return Counter(misses(rivals))
 
-    failures, unread = count(sample), iter(columns)
+    failures = count_failures(sample)
+    unread = iter(columns)
     while True:
         best, second, *_ = sorted(failures, key=failures.__getitem__)
-        if failures[second] >= MARGIN or (column := next(unread, None)) is None:
+        if failures[second] >= MARGIN:
+            break
+        column = next(unread, None)
+        if column is None:
             break
         # The columns repeat the sample, whose strays must not count twice.
-        scanned.update(count(column))
+        scanned.update(count_failures(column))
         failures = Counter({name: max(failures[name], scanned[name]) for name in failures})
     where = f"{source.path or 'The table'}: {source.dated!r}"
     if failures[best] > max(1, failures[second] / MARGIN) or 0 < failures[best] == failures[second]:
-        one, other = examples[f"{best} not {second}"], examples[f"{second} not {best}"]
+        one, other = examples[best, second], examples[second, best]
         raise ConfigError(
             f"{where} holds {one!r}, written {best}, and {other!r}, written {second}. Write all "
             "times one way" + ("." if source.numeric else ", or set time_format to the right one.")

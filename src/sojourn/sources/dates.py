@@ -19,6 +19,7 @@ from sojourn.sources.values import cast_or_null, keep_where, matches
 from sojourn.sources.wall_clock import DAY, HOUR, MINUTE, midnight, time_of_day, to_utc
 
 ORDERS = {"day first": "dmy", "month first": "mdy", "year first": "ymd"}
+"""The readings of a date like 08/03/14, each with its order of day, month and year."""
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NAMES = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in _MONTHS.split()) + "|sept"
@@ -40,12 +41,13 @@ _DIRECTIVES = {
     "z": r"(?P<zone>z|utc|gmt|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?)",
     "%": "%",
 }
+"""The regular expression for each of strptime's directives."""
 _SYNONYMS = {"B": "b", "h": "b", "e": "d", "A": "a", "I": "H", "Z": "z"}
 _SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%D": "%m/%d/%y"}
 
 
 def _expand(template: str) -> str:
-    """A regular expression in which strptime's directives stand for fields."""
+    """Return the regular expression for a template in which directives stand for fields."""
     body = re.sub("%(.)", lambda found: _DIRECTIVES[found[1]], template)
     return "(?i)^" + body.replace(" ", _SPACE) + "$"
 
@@ -68,6 +70,7 @@ _SPELLINGS = [
         r"%Y(?P<month>\d\d)(?P<day>\d\d)t(?P<hour>\d\d)(?P<minute>\d\d)%S?(?:\.%f)?%z?",
     )
 ]
+"""The ways of writing a time that have only one meaning."""
 _UNORDERED = _expand(
     rf"(?P<first>\d\d?)[-/.] ?(?P<middle>\d\d?)[-/.] ?(?P<century>\d\d)?(?P<last>\d\d){_THEN_CLOCK}"
 )
@@ -81,14 +84,17 @@ _ISO_ZONE = r"(Z|[+-]([01]\d|2[0-3])(:?[0-5]\d)?)"
 
 
 def parse_iso(text: pa.Array, example: str, timezone: str) -> Floats:
-    """The quick route, for ISO times spelled like the example. NaN for all others."""
+    """Quickly read the ISO times that are spelled like `example`, with NaN for all others.
+
+    `timezone` is that of times with no offset of their own, here as in the other parsers.
+    """
     if re.search(r"\.\d{7}", example):
         text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1", max_replacements=1)
     if example.endswith(" UTC"):
         text = pc.replace_substring(text, " UTC", "Z")
     elif re.search(r" [+-]\d", example):
         text = pc.replace_substring(pc.replace_substring(text, " -", "-"), " +", "+")
-    if re.search(r"[Z+-]|UTC", example[10:]):
+    if re.search(r"[Z+-]|UTC", example[len("YYYY-MM-DD") :]):
         kind, castable = pa.timestamp("us", "UTC"), f"{_ISO_DATE}{_ISO_CLOCK}{_ISO_ZONE}$"
         timezone = "UTC"
     else:
@@ -97,17 +103,20 @@ def parse_iso(text: pa.Array, example: str, timezone: str) -> Floats:
 
 
 def parse_spelled(text: pa.Array, timezone: str) -> Floats:
-    """Spellings that have only one meaning. NaN for all others."""
+    """Read the spellings that have only one meaning, with NaN for all others."""
     time = np.full(len(text), np.nan)
     for spelling in _SPELLINGS:
-        if text.null_count < len(text) and (found := matches(text, spelling)).any():
+        if text.null_count == len(text):
+            break
+        found = matches(text, spelling)
+        if found.any():
             time[found] = _assemble(_fields(text.filter(wrap(found)), spelling), timezone)
             text = keep_where(text, ~found)
     return time
 
 
 def parse_unordered(text: pa.Array, timezone: str) -> dict[str, Floats]:
-    """Dates like 08/03/2014, read in each of the `ORDERS`."""
+    """Read dates like 08/03/2014 in each of the `ORDERS`, with NaN for all others."""
     readings = {name: np.full(len(text), np.nan) for name in ORDERS}
     found = matches(text, _UNORDERED)
     if found.any():
@@ -124,7 +133,9 @@ def parse_unordered(text: pa.Array, timezone: str) -> dict[str, Floats]:
 
 
 def parse_pattern(text: pa.Array, pattern: str, timezone: str) -> Floats:
-    spelling, time = translate(pattern), np.full(len(text), np.nan)
+    """Read the times that fit a strptime pattern, with NaN for all others."""
+    spelling = translate(pattern)
+    time = np.full(len(text), np.nan)
     found = matches(text, spelling)
     time[found] = _assemble(_fields(text.filter(wrap(found)), spelling), timezone)
     return time
@@ -132,22 +143,23 @@ def parse_pattern(text: pa.Array, pattern: str, timezone: str) -> Floats:
 
 @cache
 def translate(pattern: str) -> str:
-    """A strptime pattern as a regular expression."""
+    """Return a strptime pattern as a regular expression, or refuse one that cannot be used."""
     tokens = r"%[-:]?.|\s+|."
     spelled = "".join(_SHORTHANDS.get(token, token) for token in re.findall(tokens, pattern))
     # To strptime these are mere letters, and the time would be taken as local.
     spelled = re.sub(r"(?<!%)(Z|UTC|GMT)$", "%z", spelled)
-    parts, letters = [], Counter[str]()
+    parts = []
+    letters = Counter[str]()
     for token in re.findall(tokens, spelled):
         if token[0] == "%":
             letter = _SYNONYMS.get(token[-1], token[-1])
-            letters[letter] += letter != "%"
+            letters[letter] += 0 if letter == "%" else 1  # A percent sign may be repeated.
             parts.append(_DIRECTIVES.get(letter, ""))
         else:
             parts.append(f"{_SPACE}+" if token.isspace() else re.escape(token))
     years = letters["Y"] + letters["y"]
     if years != 1 or letters.keys() - _DIRECTIVES.keys() or max(letters.values()) > 1:
-        known = " ".join(f"%{letter}" for letter in sorted([*_DIRECTIVES, *_SYNONYMS])[1:])
+        known = " ".join(f"%{letter}" for letter in sorted({*_DIRECTIVES, *_SYNONYMS} - {"%"}))
         raise ConfigError(
             f'[input].time_format is {pattern!r}. Write "number", or a pattern with a year such '
             f'as "%d/%m/%Y %H:%M" that uses each of these at most once: {known}. '
@@ -157,12 +169,13 @@ def translate(pattern: str) -> str:
 
 
 def _fields(text: pa.Array, spelling: str) -> dict[str, Floats]:
-    """The named fields of text that matches, as numbers; NaN where one is left out."""
-    groups, fields = pc.extract_regex(text, spelling), {}
+    """Return the named fields of text that matches `spelling` as numbers, NaN where left out."""
+    groups = pc.extract_regex(text, spelling)
+    fields = {}
     for group, column in zip(groups.type, groups.flatten(), strict=True):
         if group.name in ("month_name", "half", "zone"):
             distinct = column.dictionary_encode()
-            meanings = [_meaning(word.lower()) for word in distinct.dictionary.to_pylist()]
+            meanings = [_word_value(word.lower()) for word in distinct.dictionary.to_pylist()]
             column = wrap(np.array(meanings, np.float64)).take(distinct.indices)
         elif group.name == "fraction":
             column = pc.utf8_rpad(pc.utf8_slice_codeunits(column, 0, 6), 6, "0")
@@ -172,8 +185,11 @@ def _fields(text: pa.Array, spelling: str) -> dict[str, Floats]:
     return fields
 
 
-def _meaning(word: str) -> float:
-    """A month's number, the hours that a or p adds, or an offset (infinite if impossible)."""
+def _word_value(word: str) -> float:
+    """Return a month's number, the hours that am or pm adds, or a zone's offset in microseconds.
+
+    An impossible offset is infinite, and an unknown word is NaN.
+    """
     if offset := re.search(r"([+-])(\d\d??):?(\d\d)?$", word):
         hours, minutes = int(offset[2]), int(offset[3] or 0)
         size = hours * HOUR + minutes * MINUTE if hours < 24 and minutes < 60 else np.inf
@@ -183,10 +199,12 @@ def _meaning(word: str) -> float:
 
 
 def _full_year(year: Floats) -> Floats:
+    """Complete a year of two digits as strptime does, to one from 1969 to 2068."""
     return year + np.where(year < 69, 2000, 1900)
 
 
 def _assemble(fields: dict[str, Floats], timezone: str) -> Floats:
+    """Combine the fields of dates into instants, with NaN where no such time exists."""
     year = fields["year"] if "year" in fields else _full_year(fields["short_year"])
     absent = np.full(len(year), np.nan)
 

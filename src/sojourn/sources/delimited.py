@@ -1,4 +1,4 @@
-"""CSV files, with any usual separator."""
+"""Reading CSV files, with any usual separator and any rows of titles above the header."""
 
 import codecs
 import csv
@@ -23,44 +23,52 @@ from sojourn.sources.buffers import characters, lengths, texts, whole, wrap
 from sojourn.sources.columns import Wanted, fold, locate
 from sojourn.sources.conventions import SAMPLE_ROWS
 from sojourn.sources.quoting import Quoting
-from sojourn.sources.rows import VALUE_LENGTH, Layout, Preview, Rows, rejects_table
+from sojourn.sources.rows import VALUE_LENGTH, Preview, Reader, Rows, rejects_table
 from sojourn.sources.text import TextFile
 
 _SEPARATORS = ",;\t|"
-_TITLE_ROWS = 100
+_MAX_TITLE_ROWS = 100
 _LIKENESS_ROWS = 5
-_FIGURES = re.compile(r"^\W*\d|\d{4}")
+_NUMBER_OR_DATE = re.compile(r"^\W*\d|\d{4}")
+_SEPARATOR_SAMPLE_BYTES = 1000
 _quoting = cache(Quoting)
 
 
 class Header(NamedTuple):
+    """A row that may be the header, as read with one separator."""
+
     separator: str
     names: list[str]
     rows: int
-    """Its own, and those above it."""
+    """The number of rows up to and including this one."""
     size: int
     """The bytes that those rows take."""
 
 
 @dataclass(frozen=True)
-class Delimited(Layout):
+class DelimitedReader(Reader):
+    """Reads a CSV file, every column as text. Its extents are ranges of bytes."""
+
     file: TextFile
     separator: str
     width: int
+    """The number of fields in a row."""
     places: Mapping[str, int]
+    """The position in a row of each wanted column."""
     header_rows: int
     header_size: int
 
     def read(self, start: int, stop: int | None) -> Iterator[Rows]:
-        cut, above = _quoting(self.separator).last_row_end, 0 if start else self.header_rows
+        cut = _quoting(self.separator).last_row_end
+        rows_above = 0 if start else self.header_rows
         for block in self.file.blocks(start or self.header_size, stop, cut):
-            yield self._rows(block, above)
-            above = 0
-        if above:
-            yield Rows(dict.fromkeys(self.places, texts([])), np.empty(0, np.int32), above)
+            yield self._rows(block, rows_above)
+            rows_above = 0
+        if rows_above:
+            yield Rows(dict.fromkeys(self.places, texts([])), np.empty(0, np.int32), rows_above)
 
-    def _rows(self, block: bytes, above: int) -> Rows:
-        """`above` rows, of titles and the header, come before the block."""
+    def _rows(self, block: bytes, rows_above: int) -> Rows:
+        """Parse a block of whole rows. `rows_above`, of titles and the header, count as blank."""
         table, ragged = self._parse(block, sorted(set(self.places.values())) or [0])
         length = len(table) + len(ragged)
         if b'"' in block:
@@ -72,16 +80,19 @@ class Delimited(Layout):
             filled = ~_is_blank(self._parse(block, range(self.width))[0])
             table, row = table.filter(wrap(filled)), row[filled]
         faults = {
-            above + at: line for at, line in ragged.items() if line.strip(f'{self.separator}" \t')
+            rows_above + at: line
+            for at, line in ragged.items()
+            if line.strip(f'{self.separator}" \t')
         }
         values = texts([line[:VALUE_LENGTH] for line in faults.values()])
         rejects = [rejects_table(list(faults), "wrong number of fields", values)] if faults else []
         columns = {name: whole(table[str(place)]) for name, place in self.places.items()}
-        return Rows(columns, row + above, above + length, rejects)
+        return Rows(columns, row + rows_above, rows_above + length, rejects)
 
     def _parse(self, block: bytes, places: Sequence[int]) -> tuple[pa.Table, dict[int, str]]:
-        """Some columns as text, and the rows that have the wrong number of fields."""
-        ragged, names = {}, list(map(str, places))
+        """Return some columns as text, and the rows with the wrong number of fields by position."""
+        ragged = {}
+        names = list(map(str, places))
 
         def set_aside(row: arrow_csv.InvalidRow) -> str:
             ragged[row.number - 1] = row.text
@@ -107,20 +118,22 @@ class Delimited(Layout):
 
 
 def preview_delimited(
-    file: TextFile, head: bytes, source: Table, wanted: Wanted, keys: Iterable[str]
+    file: TextFile, head: bytes, source: Table, wanted: Wanted, partition_keys: Iterable[str]
 ) -> Preview:
-    needed = {fold(name) for name in wanted} - {fold(key) for key in keys}
+    """Find the separator, the header and the wanted columns from `head`, the file's first lines."""
+    needed = {fold(name) for name in wanted} - {fold(key) for key in partition_keys}
     header = _find_header(head, needed)
-    found = locate(wanted, [(name,) for name in header.names], keys)
+    found = locate(wanted, [(name,) for name in header.names], partition_keys)
     places = {name: header.names.index(address[0]) for name, address in found.items()}
     body = _records(_lines(head[header.size :]), header.separator)
     sample = list(itertools.islice(body, SAMPLE_ROWS))
     width = _width(header.names, sample)
-    layout = Delimited(file, header.separator, width, places, header.rows, header.size)
-    at = places.get(source.dated)
-    times = [] if at is None else [fields[at] for fields in sample if len(fields) == width]
+    reader = DelimitedReader(file, header.separator, width, places, header.rows, header.size)
+    times = []
+    if source.dated in places:
+        times = [fields[places[source.dated]] for fields in sample if len(fields) == width]
     extents = file.extents(header.size, head, _quoting(header.separator).row_end)
-    return Preview(layout, found, extents, times, commas_likely=header.separator == ";")
+    return Preview(reader, found, extents, times, commas_likely=header.separator == ";")
 
 
 def _lines(text: bytes) -> Iterator[str]:
@@ -133,40 +146,61 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 
 def _find_header(head: bytes, needed: set[str]) -> Header:
-    """The first row that holds the needed names or else, of those with the most, the likeliest."""
-    ranked = [((-1, 0, 0), Header(",", [], 0, 0))]
-    for separator in sorted(_SEPARATORS, key=lambda it: -head.count(ord(it), 0, 1000)):
-        sizes, headers = [len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)], []
-        lines = _measured(_lines(head[sizes[0] :]), sizes)
-        for rows, names in enumerate(itertools.islice(_records(lines, separator), _TITLE_ROWS), 1):
+    """Return the first row with all the `needed` names, which are folded.
+
+    Failing that, return the row with the most of them, and of several the most like a header.
+    """
+    scored = [((-1, 0, 0), Header(separator=",", names=[], rows=0, size=0))]
+    mark_size = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    counts = {
+        separator: head.count(ord(separator), 0, _SEPARATOR_SAMPLE_BYTES)
+        for separator in _SEPARATORS
+    }
+    for separator in sorted(_SEPARATORS, key=counts.__getitem__, reverse=True):
+        sizes = [mark_size]
+        records = _records(_recording_sizes(_lines(head[mark_size:]), sizes), separator)
+        headers = []
+        for rows, names in enumerate(itertools.islice(records, _MAX_TITLE_ROWS), 1):
             headers.append(Header(separator, names, rows, sum(sizes)))
             if needed and needed <= set(map(fold, names)):
                 return headers[-1]
-        filled = [it for it in headers if any(it.names)]
-        for at, it in enumerate(filled):
+        filled = [header for header in headers if any(header.names)]
+        for at, header in enumerate(filled):
             below = [other.names for other in filled[at + 1 : at + 1 + _LIKENESS_ROWS]]
-            score = len(needed.intersection(map(fold, it.names))), *_likeness(it.names, below)
-            ranked.append((score, it))
-    return max(ranked, key=lambda it: it[0])[1]
+            names_found = len(needed.intersection(map(fold, header.names)))
+            scored.append(((names_found, *_header_likeness(header.names, below)), header))
+    _, best = max(scored, key=lambda pair: pair[0])
+    return best
 
 
-def _measured(lines: Iterable[str], sizes: list[int]) -> Iterator[str]:
+def _recording_sizes(lines: Iterable[str], sizes: list[int]) -> Iterator[str]:
+    """Pass the lines on, and append the bytes of each to `sizes` as it is taken."""
     for line in lines:
         sizes.append(len(line.encode()))
         yield line
 
 
-def _likeness(names: Sequence[str], below: Sequence[Sequence[str]]) -> tuple[int, int]:
-    """A header is a row of words, above rows as wide that hold numbers or dates."""
-    words = [bool(name.strip()) and not _FIGURES.search(name) for name in names]
-    alike = [row for row in below if len(row) == len(names) > 1]
-    figures = [any(_FIGURES.search(cell) for cell in column) for column in zip(*alike, strict=True)]
-    heads = any(word and figure for word, figure in zip(words, figures, strict=False))
-    return heads * len(alike) * sum(words), sum(words)
+def _header_likeness(names: Sequence[str], below: Sequence[Sequence[str]]) -> tuple[int, int]:
+    """Score a row as a header: a row of words, above rows as wide that hold numbers or dates.
+
+    The second number, which breaks ties, is the count of words alone.
+    """
+    is_word = [bool(name.strip()) and not _NUMBER_OR_DATE.search(name) for name in names]
+    as_wide = [row for row in below if len(row) == len(names) > 1]
+    has_figures = [
+        any(map(_NUMBER_OR_DATE.search, column)) for column in zip(*as_wide, strict=True)
+    ]
+    words = sum(is_word)
+    if any(word and figures for word, figures in zip(is_word, has_figures, strict=False)):
+        return len(as_wide) * words, words
+    return 0, words
 
 
 def _width(names: Sequence[str], sample: Sequence[Sequence[str]]) -> int:
-    """The header's, unless it or the rows, but not both, end with a separator."""
+    """Return the number of fields in a row.
+
+    It is the header's, unless the header or the rows, but not both, end with a separator.
+    """
     if all(len(fields) == len(names) for fields in sample):
         return len(names)
     widths = Counter(
@@ -178,6 +212,7 @@ def _width(names: Sequence[str], sample: Sequence[Sequence[str]]) -> int:
 
 
 def _is_blank(table: pa.Table) -> Bools:
+    """Return whether each row holds nothing but white space."""
     blank = np.ones(len(table), np.bool_)
     for column in map(whole, table.columns):
         if blank.any():

@@ -1,4 +1,4 @@
-"""From the rows of a file to events, with a reason for each row left out."""
+"""Cleaning the rows of a file into events, with a reason for each row left out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,97 +23,139 @@ class Events:
     """Consecutive rows of a file, of which each is an event, blank, filtered or rejected."""
 
     user: pa.Array
-    """Int64 or text, with no nulls."""
+    """Each event's user id, as int64 or text, with no nulls."""
     time: Floats
-    """An instant, or minus infinity in a table with no time. May be read-only."""
+    """Each event's instant, or minus infinity in a table with no time. It may be read-only."""
     label: pa.DictionaryArray | None
-    """Text, with no nulls. Each entry of the dictionary is distinct, and is used."""
+    """Each event's state or event name, with no nulls. The dictionary's entries are distinct and
+    used.
+    """
     features: dict[str, pa.Array]
-    """Float64 or text, with nulls. The table's payload is here too."""
+    """The features and the table's payload, as float64 or text, with nulls."""
     row: Ints
     """Each event's position among the rows covered, from 0."""
     length: int
+    """How many rows are covered, whatever became of them."""
     blank: int
     """How many rows were empty, titles or the header."""
     filtered: int
-    """How many did not pass `where`."""
+    """How many rows did not pass `where`."""
     rejects: pa.Table
     """`row`, `reason` and the offending `value`, in the order of rows."""
 
 
+class _Selection:
+    """Which rows of a chunk are still kept, and why the others were rejected."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._row = rows.row
+        self._rejects = list(rows.rejects)
+        self.keep = np.ones(len(rows.row), np.bool_)
+
+    def reject(self, reason: str, faulty: Bools | None, shown: pa.Array | None = None) -> None:
+        """Reject the faulty rows, quoting the column `shown`. Only a row's first fault counts."""
+        if faulty is None:
+            return
+        faulty = faulty & self.keep
+        if not faulty.any():
+            return
+        self.keep[faulty] = False
+        if shown is None:
+            value = pa.repeat(texts([""])[0], int(faulty.sum()))
+        else:
+            value = pc.utf8_slice_codeunits(_spell(shown, faulty), 0, VALUE_LENGTH)
+        self._rejects.append(rejects_table(self._row[faulty], reason, value))
+
+    def rejects(self) -> pa.Table:
+        """Return all the rejected rows, in order."""
+        if not self._rejects:
+            return _NO_REJECTS
+        return pa.concat_tables([_NO_REJECTS, *self._rejects]).sort_by("row")
+
+
 def clean(rows: Rows, source: Table, features: Sequence[str], convention: Convention) -> Events:
+    """Filter one chunk of rows, read its values, and reject the rows that cannot be used."""
     columns, row = rows.columns, rows.row
     ids = values.plain(columns[source.user])
     user = values.as_user(ids)
     label = values.as_label(columns[source.label]) if source.label else None
     extras = {name: values.as_feature(columns[name]) for name in features}
-    rejects = [_NO_REJECTS, *rows.rejects]
-    keep = np.ones(len(row), np.bool_)
 
-    def reject(reason: str, faulty: Bools | None, shown: pa.Array | None = None) -> None:
-        """Each row is rejected once, for its first fault."""
-        if faulty is None or not (faulty := faulty & keep).any():
-            return
-        keep[faulty] = False
-        value = pa.repeat(texts([""])[0], int(faulty.sum()))
-        if shown is not None:
-            value = pc.utf8_slice_codeunits(_spell(shown, faulty), 0, VALUE_LENGTH)
-        rejects.append(rejects_table(row[faulty], reason, value))
-
+    selection = _Selection(rows)
     for name, wanted in source.where.items():
-        keep &= payload.passes(columns[name], wanted)
+        selection.keep &= payload.passes(columns[name], wanted)
     if source.sparse and label is not None:
-        keep &= flags(label.is_valid())
-    filtered = len(keep) - int(np.count_nonzero(keep))
-    reject("no user", _nulls(user))
-    reject("rounded user id", values.is_rounded(ids, user), user)
-    time: Floats = np.full(0 if source.time else len(row), -np.inf)
-    if source.time:
-        times = values.plain(columns[source.time])
-        time = read_times(times, source, convention)
-        earliest, latest = (-np.inf, np.inf) if source.numeric else (EARLIEST - 1, LATEST)
-        if len(time) and not earliest < time.min() <= time.max() < latest:
-            unread, missing = ~np.isfinite(time), np.zeros(len(time), np.bool_)
-            missing[unread] = flags(_spell(times, unread).is_null())
-            reject("no time", missing)
-            reject("unreadable time", unread, times)
-            reject("implausible time", (time <= earliest) | (time >= latest), times)
-    if carried := source.payload.get(END):
-        ends = values.plain(columns[carried])
-        end = payload.read_ends(ends, source, convention)
-        role = "signup" if source.section == "users" else "end"
-        reject(f"unreadable {role}", np.isnan(end), ends)
-        reject("ends before it starts", end < time if role == "end" else None, ends)
-        extras[END] = wrap(end)
-    if carried := source.payload.get(AMOUNT):
-        amounts = values.plain(columns[carried])
-        amount = payload.read_amounts(amounts, source, convention)
-        reject("unreadable amount", flags(pc.is_nan(amount)), amounts)
-        extras[AMOUNT] = amount
-    if carried := source.payload.get(EVENT_ID):
-        extras[EVENT_ID] = values.as_text(columns[carried])
-    if carried := source.payload.get(TO):
-        moved = ~payload.passes(columns[carried], getattr(source, "censored", ()))
-        if status := source.payload.get(STATUS):
-            happened = payload.passes(columns[status], (1, True, "yes"))
-            known = happened | payload.passes(columns[status], (0, False, "no"))
-            reject("unreadable status", ~known, columns[status])
-            moved &= happened
-            extras[STATUS] = wrap(happened.astype(np.float64))
-        reject("no end", np.isinf(end))
-        extras[TO] = values.keep_where(values.as_text(columns[carried]), moved)
+        selection.keep &= flags(label.is_valid())
+    filtered = len(row) - int(np.count_nonzero(selection.keep))
+
+    selection.reject("no user", _nulls(user))
+    selection.reject("rounded user id", values.is_rounded(ids, user), user)
+    time = _read_time(rows, source, convention, selection)
+    extras |= _read_payload(rows, time, source, convention, selection)
     if label is not None:
-        reject("no state" if source.state else "no event", _nulls(label))
+        selection.reject("no state" if source.state else "no event", _nulls(label))
 
     blank = rows.length - len(row) - sum(map(len, rows.rejects))
+    keep = selection.keep
     if not keep.all():
         mask = wrap(keep)
         user, time, row = user.filter(mask), time[keep], row[keep]
         label = None if label is None else label.filter(mask)
         extras = {name: column.filter(mask) for name, column in extras.items()}
     label = None if label is None else values.without_unused(label)
-    rejected = pa.concat_tables(rejects).sort_by("row") if rejects[1:] else rejects[0]
-    return Events(user, time, label, extras, row, rows.length, blank, filtered, rejected)
+    return Events(user, time, label, extras, row, rows.length, blank, filtered, selection.rejects())
+
+
+def _read_time(rows: Rows, source: Table, convention: Convention, selection: _Selection) -> Floats:
+    """Read each row's time, and reject the rows that have no usable one."""
+    if not source.time:
+        return np.full(len(rows.row), -np.inf)
+    column = values.plain(rows.columns[source.time])
+    time = read_times(column, source, convention)
+    earliest, latest = (-np.inf, np.inf) if source.numeric else (EARLIEST - 1, LATEST)
+    if len(time) and not earliest < time.min() <= time.max() < latest:
+        unread = ~np.isfinite(time)
+        missing = np.zeros(len(time), np.bool_)
+        missing[unread] = flags(_spell(column, unread).is_null())
+        selection.reject("no time", missing)
+        selection.reject("unreadable time", unread, column)
+        selection.reject("implausible time", (time <= earliest) | (time >= latest), column)
+    return time
+
+
+def _read_payload(
+    rows: Rows, time: Floats, source: Table, convention: Convention, selection: _Selection
+) -> dict[str, pa.Array]:
+    """Read the table's payload columns, and reject the rows in which one is faulty."""
+    columns = {role: rows.columns[name] for role, name in source.payload.items()}
+    read = {}
+    if END in columns:
+        ends = values.plain(columns[END])
+        end = payload.read_ends(ends, source, convention)
+        if source.section == "users":
+            selection.reject("unreadable signup", np.isnan(end), ends)
+        else:
+            selection.reject("unreadable end", np.isnan(end), ends)
+            selection.reject("ends before it starts", end < time, ends)
+        read[END] = wrap(end)
+    if AMOUNT in columns:
+        amounts = values.plain(columns[AMOUNT])
+        amount = payload.read_amounts(amounts, source, convention)
+        selection.reject("unreadable amount", flags(pc.is_nan(amount)), amounts)
+        read[AMOUNT] = amount
+    if EVENT_ID in columns:
+        read[EVENT_ID] = values.as_text(columns[EVENT_ID])
+    if TO in columns:  # A table of moves always has an end too.
+        moved = ~payload.passes(columns[TO], getattr(source, "censored", ()))
+        if STATUS in columns:
+            happened = payload.passes(columns[STATUS], (1, True, "yes"))
+            known = happened | payload.passes(columns[STATUS], (0, False, "no"))
+            selection.reject("unreadable status", ~known, columns[STATUS])
+            moved &= happened
+            read[STATUS] = wrap(happened.astype(np.float64))
+        selection.reject("no end", np.isinf(end))
+        read[TO] = values.keep_where(values.as_text(columns[TO]), moved)
+    return read
 
 
 def _nulls(column: pa.Array) -> Bools | None:

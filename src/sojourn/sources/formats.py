@@ -1,8 +1,8 @@
-"""Telling a file's format from its first bytes, since names often lack or misstate it."""
+"""Choosing a file's format from its first bytes, since names often lack or misstate it."""
 
 import codecs
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from sojourn.core.errors import ConfigError, DataError
@@ -12,13 +12,19 @@ from sojourn.sources.columns import Wanted
 from sojourn.sources.containers import Member, Sheet, list_members, list_sheets
 from sojourn.sources.conventions import check_unswapped
 from sojourn.sources.delimited import preview_delimited
+from sojourn.sources.failures import naming_failures
 from sojourn.sources.json_lines import preview_json_lines
 from sojourn.sources.listing import InputFile
-from sojourn.sources.rows import Preview, blaming, gather
+from sojourn.sources.rows import Preview, gather
 from sojourn.sources.text import TextFile
 from sojourn.storage.files import open_file
 
-_COLUMNAR = {b"PAR1": preview_parquet, b"ARROW1": preview_ipc}
+PreviewFile = Callable[[InputFile, Table, Wanted, Iterable[str]], Preview]
+"""A format's entry point, which takes the same arguments as `preview`."""
+
+_MAGIC_BYTES = 16
+_BINARY_FORMATS: dict[bytes, PreviewFile] = {b"PAR1": preview_parquet, b"ARROW1": preview_ipc}
+"""The formats other than text, by the bytes that their files start with."""
 _COMPRESSIONS = {
     b"\x1f\x8b": "gzip",
     b"BZh": "bz2",
@@ -27,7 +33,7 @@ _COMPRESSIONS = {
     b"\xfd7zXZ": "xz",
 }
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_UNREAD = {
+_UNSUPPORTED_FORMATS = {
     b"Obj\x01": "Avro",
     b"SQLite format": "a SQLite database",
     b"\xff\xff\xff\xff": "an Arrow stream",
@@ -35,26 +41,37 @@ _UNREAD = {
 }
 
 
-def preview(file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]) -> list[Preview]:
-    """One for each table in the file. `keys` are the columns that its partitions supply."""
+def preview(
+    file: InputFile, source: Table, wanted: Wanted, partition_keys: Iterable[str]
+) -> list[Preview]:
+    """Return a preview of each table in a file. Only an archive or a workbook can have several.
+
+    `partition_keys` are the columns that the names of the file's folders supply, and which the file
+    itself therefore need not hold.
+    """
     with open_file(file.path) as stream:
-        magic = stream.read(16)
-    for start, preview_columnar in _COLUMNAR.items():
+        magic = stream.read(_MAGIC_BYTES)
+    for start, preview_format in _BINARY_FORMATS.items():
         if magic.startswith(start):
-            return [preview_columnar(file, source, wanted, keys)]
-    if magic.startswith(_ZIP) and (members := list_members(file)) is not None:
-        return [seen for it in members for seen in _preview_inside(it, source, wanted, keys)]
+            return [preview_format(file, source, wanted, partition_keys)]
+    members = list_members(file) if magic.startswith(_ZIP) else None
+    if members is not None:
+        return [
+            table
+            for member in members
+            for table in _preview_inside(member, source, wanted, partition_keys)
+        ]
     if magic.startswith((_ZIP, _OLD_WORKBOOK)):
-        return _preview_workbook(file, source, wanted, keys)
+        return _preview_workbook(file, source, wanted, partition_keys)
     text = TextFile(file.path, file.size, None, source.encoding)
-    return _preview_text(text, magic, source, wanted, keys)
+    return _preview_text(text, magic, source, wanted, partition_keys)
 
 
 def _preview_text(
-    text: TextFile, magic: bytes, source: Table, wanted: Wanted, keys: Iterable[str]
+    text: TextFile, magic: bytes, source: Table, wanted: Wanted, partition_keys: Iterable[str]
 ) -> list[Preview]:
-    """There is none if it holds only white space."""
-    for start, kind in _UNREAD.items():
+    """Preview a file of CSV or JSON Lines. One that holds only white space has no table."""
+    for start, kind in _UNSUPPORTED_FORMATS.items():
         if magic.startswith(start):
             raise DataError(f"this is {kind}. Save its rows as CSV, JSON Lines or Parquet.")
     codec = next((name for start, name in _COMPRESSIONS.items() if magic.startswith(start)), None)
@@ -66,45 +83,45 @@ def _preview_text(
     if b"\0" in content[:4]:
         raise text.undecodable()
     is_json = re.match(rb"\{|\[\s*[{\]]", content) or re.search(r"\.(nd)?jsonl?\b[^/]*$", text.name)
-    return [
-        (preview_json_lines if is_json else preview_delimited)(text, head, source, wanted, keys)
-    ]
+    preview_format = preview_json_lines if is_json else preview_delimited
+    return [preview_format(text, head, source, wanted, partition_keys)]
 
 
 def _preview_inside(
-    part: Member | Sheet, source: Table, wanted: Wanted, keys: Iterable[str]
+    part: Member | Sheet, source: Table, wanted: Wanted, partition_keys: Iterable[str]
 ) -> list[Preview]:
-    with blaming(repr(part.name)):
+    """Preview a member of an archive or a sheet of a workbook, as text."""
+    with naming_failures(repr(part.name)):
         with part.open() as stream:
-            magic = stream.read(16)
-        if magic.startswith((*_COLUMNAR, _ZIP, _OLD_WORKBOOK)):
+            magic = stream.read(_MAGIC_BYTES)
+        if magic.startswith((*_BINARY_FORMATS, _ZIP, _OLD_WORKBOOK)):
             raise DataError("only text is read from inside an archive. Unpack it.")
         encoding = source.encoding if isinstance(part, Member) else "utf-8"
         text = TextFile(part.file.path, part.size, None, encoding, part)
-        return _preview_text(text, magic, source, wanted, keys)
+        return _preview_text(text, magic, source, wanted, partition_keys)
 
 
 def _preview_workbook(
-    file: InputFile, source: Table, wanted: Wanted, keys: Iterable[str]
+    file: InputFile, source: Table, wanted: Wanted, partition_keys: Iterable[str]
 ) -> list[Preview]:
-    """The sheets that the job names, or else the one that holds its columns."""
-    found: dict[str, Preview] = {}
-    lacking = []
+    """Preview the sheets that the job names, or else the one that holds its columns."""
+    tables: dict[str, Preview] = {}
+    errors = []
     for sheet in list_sheets(file, source.sheet):
         try:
-            found |= dict(
-                zip([sheet.name], _preview_inside(sheet, source, wanted, keys), strict=False)
-            )
+            for table in _preview_inside(sheet, source, wanted, partition_keys):
+                tables[sheet.name] = table
         except ConfigError as error:
-            lacking.append(error)
-    if lacking and (source.sheet or not found):
-        raise lacking[0]
-    if len(found) > 1 and wanted and not source.sheet:
+            errors.append(error)
+    if errors and (source.sheet or not tables):
+        raise errors[0]
+    if len(tables) > 1 and wanted and not source.sheet:
         raise ConfigError(
-            f"the sheets {', '.join(map(repr, found))} all hold the job's columns. Set sheet in "
+            f"the sheets {', '.join(map(repr, tables))} all hold the job's columns. Set sheet in "
             f"[{source.section}] to one of them, or to a list."
         )
-    for seen in found.values():
-        for rows in gather(seen.layout.read(0, None)) if source.dated in seen.found else ():
-            check_unswapped(rows.columns[source.dated], source)
-    return list(found.values())
+    for table in tables.values():
+        if source.dated in table.found:
+            for rows in gather(table.reader.read(0, None)):
+                check_unswapped(rows.columns[source.dated], source)
+    return list(tables.values())

@@ -1,4 +1,4 @@
-"""Which files a path, folder, glob or URI stands for."""
+"""Listing the files that a path, folder, glob or URI stands for, and finding copies among them."""
 
 import hashlib
 import posixpath
@@ -16,7 +16,7 @@ from pyarrow import fs
 
 from sojourn.core.errors import ConfigError
 from sojourn.core.threads import map_threads
-from sojourn.sources.rows import blaming
+from sojourn.sources.failures import naming_failures
 from sojourn.storage.files import is_transient, join, open_file, readers, resolve
 
 _DOCUMENT = re.compile(
@@ -25,23 +25,28 @@ _DOCUMENT = re.compile(
     re.IGNORECASE,
 )
 _WILDCARD = re.compile(r"[*?\[]")
-_OUTPUT = ("latest.json", "runs", "work", "backtests", "published")
+_OUTPUT_ENTRIES = ("latest.json", "runs", "work", "backtests", "published")
 _BLOCK_BYTES = 1 << 16
+_FRESH_NS = 2e9
 
 
 @dataclass(frozen=True)
 class InputFile:
+    """A file to read, with the size and stamp by which a later run tells whether it changed."""
+
     path: str
     size: int
     modified_ns: int
+    """A stamp that any rewrite changes, or 0 if there is none to trust."""
 
 
 def list_files(
     location: str, key: str, output: str | None = None
 ) -> tuple[list[InputFile], dict[str, str]]:
-    """The files to read, sorted by path, and those passed over, each with the reason.
+    """Return the files to read, sorted by path, and those passed over, each with the reason.
 
-    What runs wrote to the folder `output` is no input, although the input's folder may hold it.
+    `key` is the job's key that gave `location`, for error messages. What runs wrote to the folder
+    `output` is no input, although the input's folder may hold it.
     """
     try:
         system, path = resolve(location)
@@ -50,10 +55,10 @@ def list_files(
         if is_transient(error):
             raise
         raise ConfigError(f"Cannot list {location}: {error}. Correct {key}.") from None
-    ours = [resolve(join(output, name))[1] for name in _OUTPUT] if output else []
+    output_paths = [resolve(join(output, name))[1] for name in _OUTPUT_ENTRIES] if output else []
     files, skipped = [], {}
     for name, info in sorted(found.items()):
-        if name != path and any(f"{name}/".startswith(f"{entry}/") for entry in ours):
+        if name != path and any(f"{name}/".startswith(f"{entry}/") for entry in output_paths):
             continue
         place = _locate(name, location, path)
         if name != path and is_document(info.base_name):
@@ -70,6 +75,7 @@ def list_files(
 
 
 def is_document(name: str) -> bool:
+    """Return whether a file's name marks it as something kept beside data, such as a README."""
     return bool(_DOCUMENT.fullmatch(name))
 
 
@@ -78,16 +84,16 @@ def is_hidden(name: str) -> bool:
 
 
 def _modified(system: fs.FileSystem, info: fs.FileInfo) -> int:
-    """A stamp that any rewrite changes, or 0 if there is none."""
+    """Return a stamp that any rewrite changes, or 0 if there is none."""
     if system.type_name == "local":
         # A copy can keep the old time of modification, but not the time of change.
         return max(info.mtime_ns or 0, Path(info.path).stat().st_ctime_ns)
     # Object stores count whole seconds, so a fresh object could yet change under the same stamp.
-    return info.mtime_ns if info.mtime_ns and time.time_ns() - info.mtime_ns > 2e9 else 0
+    return info.mtime_ns if info.mtime_ns and time.time_ns() - info.mtime_ns > _FRESH_NS else 0
 
 
 def partitions(location: str) -> dict[str, str]:
-    """The keys and values of folders named key=value. A null value is empty."""
+    """Return the keys and values of a file's folders named key=value. A null value is empty."""
     folders = resolve(location)[1].split("/")[:-1] if "=" in location else []
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
     return {
@@ -97,7 +103,11 @@ def partitions(location: str) -> dict[str, str]:
 
 
 def find_duplicates(files: Sequence[InputFile], context: Mapping[str, Hashable]) -> dict[str, str]:
-    """Each file that has the content and the context of an earlier one, and that one."""
+    """Map the path of each file that is a copy of an earlier one to the path of that one.
+
+    Copies have the same bytes and the same `context`, which is given by path. The cheapest test
+    comes first, so a file is read whole only if its size and its start are those of another.
+    """
     tests: list[Callable[[InputFile], Hashable]] = [
         lambda file: (file.size, context[file.path]),
         lambda file: _digest(file.path, _BLOCK_BYTES),
@@ -105,8 +115,9 @@ def find_duplicates(files: Sequence[InputFile], context: Mapping[str, Hashable])
     ]
     groups = [list(files)]
     for test in tests:
-        alike, doubtful = defaultdict(list), [file for group in groups for file in group]
-        results = map_threads(test, doubtful, readers(doubtful[0].path if doubtful else ""))
+        alike = defaultdict(list)
+        candidates = [file for group in groups for file in group]
+        results = map_threads(test, candidates, readers(candidates[0].path if candidates else ""))
         for number, group in enumerate(groups):
             for file in group:
                 alike[number, next(results)].append(file)
@@ -115,8 +126,9 @@ def find_duplicates(files: Sequence[InputFile], context: Mapping[str, Hashable])
 
 
 def _digest(location: str, size: int) -> bytes:
+    """Hash the first `size` bytes of a file."""
     digest = hashlib.sha256()
-    with blaming(location), open_file(location) as file:
+    with naming_failures(location), open_file(location) as file:
         while size > 0 and (block := file.read(min(size, 128 * _BLOCK_BYTES))):
             digest.update(block)
             size -= len(block)
@@ -124,8 +136,9 @@ def _digest(location: str, size: int) -> bytes:
 
 
 def _expand(system: fs.FileSystem, path: str) -> Iterator[fs.FileInfo]:
-    """A path that exists is taken as it is, so names may hold brackets."""
-    root, pattern = path, list[str]()
+    """Find the files of a path or glob. One that exists is no glob, so names may hold brackets."""
+    root = path
+    pattern: list[str] = []
     while (info := system.get_file_info(root)).type == fs.FileType.NotFound:
         if not _WILDCARD.search(root):
             return iter(())
@@ -137,7 +150,7 @@ def _expand(system: fs.FileSystem, path: str) -> Iterator[fs.FileInfo]:
 
 
 def _walk(system: fs.FileSystem, info: fs.FileInfo, pattern: list[str]) -> Iterator[fs.FileInfo]:
-    """The files at or below whatever the parts of a glob match."""
+    """Yield the files at or below whatever the parts of a glob match."""
     if info.type != fs.FileType.Directory:
         if info.is_file and pattern in ([], ["**"]):
             yield info
@@ -160,7 +173,7 @@ def _walk(system: fs.FileSystem, info: fs.FileInfo, pattern: list[str]) -> Itera
 
 
 def _locate(name: str, location: str, path: str) -> str:
-    """The path or URI of a file that was found by resolving `location` to `path`."""
+    """Return the path or URI of the file `name`, found by resolving `location` to `path`."""
     if "://" not in location:
         return name
     if name == path:

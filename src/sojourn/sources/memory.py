@@ -1,4 +1,4 @@
-"""Tables in memory become files, so that there is one way through the pipeline."""
+"""Copying a table in memory to an Arrow file, which is then read like any other."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _BATCH_ROWS = 1_000_000
 
 
 def store_events(events: Any, source: Table, location: str) -> Table:
-    """Write a pandas, Polars or Arrow table, and return the input that reads it."""
+    """Write a pandas, Polars or Arrow table to `location`, and return `source` with that path."""
     try:
         table = pa.table(events).unify_dictionaries()
     except (TypeError, ValueError, OverflowError, pa.ArrowException) as error:

@@ -1,4 +1,7 @@
-"""The columns that a job may add to a row: an end or a signup, an amount, and those of a filter."""
+"""Reading a table's payload, such as an end, a signup or an amount, and testing its filters.
+
+The *payload* is the columns that have a role in the job besides user, time and label.
+"""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -16,21 +19,27 @@ from sojourn.sources.values import as_text, is_number, matches, plain, spread
 from sojourn.sources.wall_clock import EARLIEST, LATEST
 
 NOTHING = r"(?i)^(null|none|na|n/a|nan|nat|\\N|-|infinity|0000-00-00( 00:00:00)?)$"
+"""Matches the words that exports write for a missing value."""
 
 
 def passes(column: pa.Array, wanted: Cell | tuple[Cell, ...]) -> Bools:
-    """Whether each value is one of those wanted, as text in any letter case."""
-    spelled = [
-        str(it).strip().lower() for it in (wanted if isinstance(wanted, tuple) else [wanted])
-    ]
-    spelled += [f"{it}.0" for it in spelled if it.isdigit()]
-    return flags(pc.is_in(pc.utf8_lower(as_text(column)), texts(spelled))) | (
-        "" in spelled and flags(as_text(column).is_null())
-    )
+    """Return whether each value is one of those wanted, as text in any letter case.
+
+    A wanted 7 also matches "7.0", and a wanted empty string matches a missing value.
+    """
+    choices = wanted if isinstance(wanted, tuple) else (wanted,)
+    spellings = [str(choice).strip().lower() for choice in choices]
+    spellings += [f"{spelling}.0" for spelling in spellings if spelling.isdigit()]
+    text = as_text(column)
+    passed = flags(pc.is_in(pc.utf8_lower(text), texts(spellings)))
+    return passed | flags(text.is_null()) if "" in spellings else passed
 
 
 def read_ends(column: pa.Array, source: Table, convention: Convention) -> Floats:
-    """Infinite where there is none, or one like 9999-12-31 that stands for none; NaN if unread."""
+    """Read ends or signups as instants, with NaN for those that cannot be read.
+
+    The result is infinite where there is none, or one like 9999-12-31 that stands for none.
+    """
     end = read_times(column, source, convention).copy()
     end[_is_missing(column, end)] = np.inf
     if not source.numeric:
@@ -39,6 +48,7 @@ def read_ends(column: pa.Array, source: Table, convention: Convention) -> Floats
 
 
 def decimal_mark(columns: Iterator[pa.Array], source: Table, commas_likely: bool) -> str | None:
+    """Decide the decimal mark from the chunks of the amount column, or None if none is needed."""
     first = next((column for column in columns if len(column)), None)
     if first is None or is_number(plain(first)):
         return None
@@ -48,7 +58,7 @@ def decimal_mark(columns: Iterator[pa.Array], source: Table, commas_likely: bool
 
 
 def read_amounts(column: pa.Array, source: Table, convention: Convention) -> pa.Array:
-    """Null where there is none; NaN if unread."""
+    """Read amounts as float64: null where there is none, and NaN where one cannot be read."""
     if is_number(column):
         amount = floats(column).copy()
     else:
@@ -59,6 +69,7 @@ def read_amounts(column: pa.Array, source: Table, convention: Convention) -> pa.
 
 
 def _is_missing(column: pa.Array, read: Floats) -> Bools:
+    """Return which of the values that were `read` as NaN are absent, and not faulty."""
     missing = np.isnan(read)
     text = as_text(column.filter(wrap(missing)))
     missing[missing] = flags(text.is_null()) | matches(text, NOTHING)
@@ -66,11 +77,14 @@ def _is_missing(column: pa.Array, read: Floats) -> Bools:
 
 
 def _as_numbers(source: Table) -> Table:
-    """Amounts are spelled as a numeric axis is."""
+    """Return a section whose time is the amount column, since amounts are spelled as a numeric axis
+    is.
+    """
     return source.model_copy(update={"time": source.payload[AMOUNT], "time_format": "number"})
 
 
 def _without_currency(column: pa.Array) -> pa.Array:
+    """Return text without currency and percent signs, and with (12) written as -12."""
     text = as_text(column)
     if not (characters(text).view(np.int8) <= ord("(")).any():  # As signed bytes: non-ASCII too.
         return text

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -12,14 +13,17 @@ from sojourn.sources.buffers import texts
 from sojourn.sources.columns import Wanted, fold, wanted_columns
 from sojourn.sources.conventions import check_readable, decide
 from sojourn.sources.events import Events, clean
+from sojourn.sources.failures import naming_failures
 from sojourn.sources.formats import preview
 from sojourn.sources.listing import InputFile, find_duplicates, list_files, partitions
 from sojourn.sources.payload import decimal_mark
-from sojourn.sources.rows import CHUNK_ROWS, Extent, Layout, Preview, Rows, blaming, gather
+from sojourn.sources.rows import CHUNK_ROWS, Extent, Preview, Reader, Rows, gather
 from sojourn.sources.times import Convention
 from sojourn.storage.files import readers
 
 _SAMPLED_FILES = 200
+"""With more files than this, the sample of times takes only some of each file's first rows."""
+_LONG_SPLIT_CHUNKS = 4
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,9 @@ class Split:
     index: int
     """Its order within the file."""
     extent: Extent
-    layout: Layout
+    reader: Reader
     constants: Mapping[str, str]
-    """The columns that the file's partitions supply."""
+    """The value of each wanted column that the names of the file's folders supply."""
     source: Table
     features: tuple[str, ...]
     convention: Convention = field(default_factory=Convention)
@@ -49,8 +53,10 @@ class Split:
 
 @dataclass(frozen=True)
 class Plan:
+    """How one table's files are to be read."""
+
     files: tuple[InputFile, ...]
-    """Those that are read, sorted by path."""
+    """The files that are read, sorted by path."""
     duplicates: dict[str, str]
     """Each file left out as a copy, and the file that it copies."""
     skipped: dict[str, str]
@@ -63,13 +69,26 @@ class Plan:
         return sum(split.estimated_rows for split in self.splits)
 
 
+class _FileTable(NamedTuple):
+    """One table of a file, with the values that its folders supply for the columns it lacks."""
+
+    preview: Preview
+    constants: dict[str, str]
+
+
 def plan_input(source: Table, features: Sequence[str] = (), output: str | None = None) -> Plan:
+    """List all the files of a table, and plan the reading of them.
+
+    `features` are the columns to read besides those that the section names. `output` is the job's
+    output folder, whose contents are never taken for input.
+    """
     files, skipped = list_input(source, output)
     plan = plan_files(source, features, files)
     return replace(plan, skipped=skipped | plan.skipped)
 
 
 def list_input(source: Table, output: str | None) -> tuple[list[InputFile], dict[str, str]]:
+    """Return a table's files, and those passed over with the reason, as `list_files` does."""
     if source.path is None:
         raise ConfigError(f"[{source.section}].path is missing. Add it.")
     return list_files(source.path, f"[{source.section}].path", output)
@@ -81,46 +100,53 @@ def plan_files(
     files: Sequence[InputFile],
     known: Convention | None = None,
 ) -> Plan:
-    """Reads the start of each file, and more only if that leaves the times in doubt."""
+    """Plan the reading of some of a table's files. A `known` convention is not decided again.
+
+    This reads the start of each file, and more only if that leaves the times in doubt.
+    """
     wanted = wanted_columns(source, features)
 
-    def look(file: InputFile) -> list[tuple[Preview, dict[str, str]]]:
-        with blaming(file.path):
-            keys = partitions(file.path)
+    def preview_file(file: InputFile) -> list[_FileTable]:
+        with naming_failures(file.path):
+            partition_values = partitions(file.path)
             return [
-                (it, _constants(wanted, it, keys)) for it in preview(file, source, wanted, keys)
+                _FileTable(table, _constants(wanted, table, partition_values))
+                for table in preview(file, source, wanted, partition_values)
             ]
 
-    looks = list(map_threads(look, files, readers(source.path or "")))
-    previews = {file.path: seen for file, seen in zip(files, looks, strict=True) if seen}
-    skipped = {file.path: "empty" for file in files if file.path not in previews}
-    files = [file for file in files if file.path in previews]
-    duplicates = find_duplicates(
-        files, {path: (*it[0][1].items(),) for path, it in previews.items()}
-    )
+    previews = list(map_threads(preview_file, files, readers(source.path or "")))
+    by_path = {file.path: tables for file, tables in zip(files, previews, strict=True) if tables}
+    skipped = {file.path: "empty" for file in files if file.path not in by_path}
+    files = [file for file in files if file.path in by_path]
+    # The same bytes in another partition are other rows.
+    contexts = {path: tuple(tables[0].constants.items()) for path, tables in by_path.items()}
+    duplicates = find_duplicates(files, contexts)
     files = [file for file in files if file.path not in duplicates]
     splits = [
-        Split(file.path, index, extent, layout, constants, source, tuple(features))
-        for file in files
-        for index, (extent, layout, constants) in enumerate(
-            (extent, seen.layout, constants)
-            for seen, constants in previews[file.path]
-            for extent in seen.extents
-        )
+        split for file in files for split in _splits(file, by_path[file.path], source, features)
     ]
-    convention = known or _convention(source, splits, [it for of in previews.values() for it in of])
+    all_tables = [table for tables in by_path.values() for table in tables]
+    convention = known or _decide_convention(source, splits, all_tables)
     decided = tuple(replace(split, convention=convention) for split in splits)
     return Plan(tuple(files), duplicates, skipped, decided, convention)
 
 
-def _convention(
-    source: Table, splits: list[Split], previews: list[tuple[Preview, dict[str, str]]]
-) -> Convention:
-    step = 1 + len(previews) // _SAMPLED_FILES
-    times = [time for seen, _ in previews for time in seen.times[::step]]
-    times += [constants[source.dated] for _, constants in previews if source.dated in constants]
+def _splits(
+    file: InputFile, tables: Sequence[_FileTable], source: Table, features: Sequence[str]
+) -> Iterator[Split]:
+    """Yield a split for each extent of each table, numbered through the whole file."""
+    extents = ((table, extent) for table in tables for extent in table.preview.extents)
+    for index, (table, extent) in enumerate(extents):
+        reader = table.preview.reader
+        yield Split(file.path, index, extent, reader, table.constants, source, tuple(features))
+
+
+def _decide_convention(source: Table, splits: list[Split], tables: list[_FileTable]) -> Convention:
+    step = 1 + len(tables) // _SAMPLED_FILES
+    times = [time for table in tables for time in table.preview.times[::step]]
+    times += [table.constants[source.dated] for table in tables if source.dated in table.constants]
     sample = texts(times)
-    commas_likely = any(seen.commas_likely for seen, _ in previews)
+    commas_likely = any(table.preview.commas_likely for table in tables)
     convention = decide(sample, _column(splits, source.dated), source, commas_likely)
     check_readable(sample, _column(splits, source.dated), source, convention)
     if amount := source.payload.get(AMOUNT):
@@ -130,19 +156,25 @@ def _convention(
 
 
 def read_split(split: Split) -> Iterator[Events]:
-    """Chunks of at most about a million rows. A long split, which no one can share, reads ahead."""
-    with blaming(split.file):
-        for rows in ahead(_rows(split)) if split.estimated_rows > 4 * CHUNK_ROWS else _rows(split):
+    """Yield the events of a split, in chunks of at most about a million rows."""
+    with naming_failures(split.file):
+        chunks = _rows(split)
+        if split.estimated_rows > _LONG_SPLIT_CHUNKS * CHUNK_ROWS:
+            # Workers cannot share a long split, so a second thread reads while this one cleans.
+            chunks = ahead(chunks)
+        for rows in chunks:
             yield clean(rows, split.source, split.features, split.convention)
 
 
-def _constants(wanted: Wanted, seen: Preview, keys: Mapping[str, str]) -> dict[str, str]:
-    by_fold = {fold(key): value for key, value in keys.items()}
-    return {name: by_fold[fold(name)] for name in wanted if name not in seen.found}
+def _constants(
+    wanted: Wanted, table: Preview, partition_values: Mapping[str, str]
+) -> dict[str, str]:
+    by_folded_key = {fold(key): value for key, value in partition_values.items()}
+    return {name: by_folded_key[fold(name)] for name in wanted if name not in table.found}
 
 
 def _rows(split: Split) -> Iterator[Rows]:
-    for rows in gather(split.layout.read(split.extent.start, split.extent.stop)):
+    for rows in gather(split.reader.read(split.extent.start, split.extent.stop)):
         constants = {
             name: pa.repeat(texts([value])[0], len(rows.row))
             for name, value in split.constants.items()
@@ -151,6 +183,7 @@ def _rows(split: Split) -> Iterator[Rows]:
 
 
 def _column(splits: Sequence[Split], name: str) -> Iterator[pa.Array]:
+    """Yield one raw column of all the splits, reading only as far as the caller goes."""
     for split in splits:
-        with blaming(split.file):
+        with naming_failures(split.file):
             yield from (rows.columns[name] for rows in _rows(split))

@@ -1,40 +1,37 @@
-"""What the reader of each format provides: a file's layout, and its rows before cleaning."""
+"""What each file format provides: a `Preview` of a file, and a `Reader` of its raw `Rows`.
 
-import lzma
-import zipfile
-import zlib
+A reader may yield rows in pieces of any size. `gather` joins them into *chunks* of about
+`CHUNK_ROWS`, which are cleaned one at a time.
+"""
+
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from isal import isal_zlib
 
 from sojourn.core.arrays import Ints, read_only
-from sojourn.core.errors import DataError, SojournError
 from sojourn.sources.buffers import texts, wrap
 from sojourn.sources.values import as_text
-from sojourn.storage.files import is_transient
 
 CHUNK_ROWS = 1 << 20
 CHUNK_BYTES = 64 << 20
 VALUE_LENGTH = 100
-_UNREADABLE: tuple[Any, ...] = (
-    *(pa.ArrowException, OSError, EOFError, UnicodeError, NotImplementedError),
-    *(lzma.LZMAError, zipfile.BadZipFile, zlib.error, isal_zlib.error),
-)
+"""How many characters of an offending value a rejected row shows."""
 
 
 class Extent(NamedTuple):
-    """A part of a file that can be read alone, in bytes, row groups or record batches."""
+    """A part of a file that can be read alone."""
 
     start: int
+    """In the reader's own unit: bytes, row groups or record batches."""
     stop: int | None
+    """None for the end of the file."""
     size: int
+    """Its share of the file's bytes."""
     estimated_rows: int
 
 
@@ -43,43 +40,49 @@ class Rows:
     """Consecutive rows of a file. Those neither in `columns` nor in `rejects` were blank."""
 
     columns: Mapping[str, pa.Array]
+    """The wanted columns, under the job's names for them, in whatever type the file has."""
     row: Ints
-    """The position of each row of `columns`."""
+    """The position of each row of `columns` among the rows covered, from 0."""
     length: int
+    """How many rows are covered, including the blank and the rejected."""
     rejects: Sequence[pa.Table] = field(default=())
+    """Tables from `rejects_table`, of the rows that could not be parsed."""
 
     @classmethod
     def dense(cls, columns: Mapping[str, pa.Array], length: int) -> "Rows":
-        return cls(columns, _counting(CHUNK_ROWS)[:length], length)
+        """Return at most `CHUNK_ROWS` rows, of which none is blank or rejected."""
+        return cls(columns, _row_numbers(CHUNK_ROWS)[:length], length)
 
 
-class Layout(ABC):
-    """How one file holds the job's columns."""
+class Reader(ABC):
+    """Reads the job's columns from one file. It is sent to workers, so it holds nothing open."""
 
     @abstractmethod
     def read(self, start: int, stop: int | None) -> Iterator[Rows]:
-        """The rows of one extent, in order."""
+        """Yield the rows of the extent from `start` to `stop`, in order."""
 
 
 class Preview(NamedTuple):
-    """What a quick look at a file shows."""
+    """What a quick look at one table of a file shows: enough to plan the reading of it."""
 
-    layout: Layout
+    reader: Reader
     found: Collection[str]
     """The wanted columns that the file itself holds."""
     extents: Sequence[Extent]
     times: Sequence[str]
-    """The first few, unless they are typed as dates."""
+    """The first few times as text, from which to decide their convention. Empty if typed as dates.
+    """
     commas_likely: bool = False
-    """Whether it was saved in a locale that writes decimal commas."""
+    """Whether the file was saved in a locale that writes decimal commas."""
 
 
 @cache
-def _counting(length: int) -> Ints:
+def _row_numbers(length: int) -> Ints:
     return read_only(np.arange(length, dtype=np.int32))
 
 
 def rejects_table(row: Ints | Sequence[int], reason: str, value: pa.Array) -> pa.Table:
+    """Return rows that were rejected for one reason, with the offending value of each."""
     reasons = pa.repeat(texts([reason])[0], len(row))
     return pa.table({"row": wrap(np.asarray(row, np.int32)), "reason": reasons, "value": value})
 
@@ -102,31 +105,14 @@ def gather(pieces: Iterable[Rows]) -> Iterator[Rows]:
         yield _join(held)
 
 
-@contextmanager
-def blaming(place: str) -> Iterator[None]:
-    """Name the file in every failure, and turn a library's complaint into ours."""
-    try:
-        yield
-    except SojournError as error:
-        raise type(error)(f"{place}: {error}") from None
-    except MemoryError:
-        raise
-    except _UNREADABLE as error:
-        if is_transient(error):
-            raise
-        raise DataError(
-            f"Cannot read {place}: {str(error)[:300].strip().rstrip('.')}. "
-            "Export it again, or leave it out of [input].path."
-        ) from None
-
-
 def _join(held: list[Rows]) -> Rows:
-    """Empties `held`, so that the pieces are freed before the chunk is used."""
+    """Join the pieces and empty `held`, so that they are freed before the chunk is used."""
     pieces = held.copy()
     held.clear()
     if len(pieces) == 1:
         return pieces[0]
-    length, row, rejects = 0, [], []
+    length = 0
+    row, rejects = [], []
     for piece in pieces:
         row.append(piece.row + length)
         for table in piece.rejects:
@@ -140,6 +126,7 @@ def _join(held: list[Rows]) -> Rows:
 
 
 def _concatenate(parts: list[pa.Array]) -> pa.Array:
+    """Join the parts of a column, whose types may differ, as floats or else as text if they do."""
     kinds = {part.type for part in parts if part.null_count < len(part)} or {pa.string()}
     if kinds == {pa.int64(), pa.float64()}:
         return pa.concat_arrays([part.cast(pa.float64(), safe=False) for part in parts])

@@ -1,8 +1,9 @@
-"""Text files as blocks of whole rows in UTF-8, whatever their compression and encoding."""
+"""Reading text files as blocks of whole rows in UTF-8, whatever their compression and encoding."""
 
 import codecs
 import itertools
 import lzma
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -22,22 +23,27 @@ BLOCK_BYTES = 4 << 20
 SPLIT_BYTES = 48 << 20
 MAX_ROW_BYTES = 32 << 20
 WINDOW_BYTES = 1 << 20
+"""How much text is searched for the end of a row, from a point in the middle of a file."""
 _USUAL_COMPRESSION = 5
+"""The ratio assumed in estimating the rows of a compressed file."""
 
 # Arrow lacks xz, and takes nearly three times as long over gzip.
 _UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {"gzip": igzip.open, "xz": lzma.open}
 
 RowEnd = Callable[[bytes, int], int | None]
-"""The end of some row, soon after any position in a window of text; None if that is in doubt."""
+"""Finds the end of some row soon after a position in a window of text, or None if in doubt."""
 
 
 @dataclass(frozen=True)
 class TextFile:
+    """A file of text, or such a part of a file, and how to decode it."""
+
     path: str
     size: int
     compression: str | None
     encoding: str
     inside: Member | Sheet | None = None
+    """The member of an archive or the sheet of a workbook, if the text is not the whole file."""
 
     @property
     def name(self) -> str:
@@ -49,24 +55,34 @@ class TextFile:
 
     @property
     def is_seekable(self) -> bool:
+        """Whether reading can begin at any byte, so that the file can be split."""
         return self.is_utf8 and not self.compression and not self.inside
 
     def head(self, size: int = HEAD_BYTES) -> bytes:
-        """The first whole lines, with any byte-order mark."""
+        """Return about `size` bytes of the first whole lines, with any byte-order mark."""
         stop = self.size if self.is_seekable else None
         return next(self.blocks(0, stop, last_line_end, size), b"")
 
     def blocks(
         self, start: int, stop: int | None, cut: Callable[[bytes], int], size: int | None = None
     ) -> Iterator[bytes]:
-        """`cut` gives the end of a late row in text that starts with a row, or else 0."""
-        size, rest = size or BLOCK_BYTES, b""
-        left = float("inf") if stop is None else stop - start
+        """Yield the text from byte `start` to `stop`, in blocks of whole rows of about `size`
+        bytes.
+
+        `cut` is given text that starts with a row, and returns the end of a late row in it, or else
+        0.
+        """
+        size = size or BLOCK_BYTES
+        unfinished_row = b""
+        bytes_left = float("inf") if stop is None else stop - start
         with self._open(start) as stream:
-            while left and (data := stream.read(int(min(max(size, len(rest)), left)))):
-                left -= len(data)
-                data = rest + data
-                end = cut(data) if left else len(data)
+            while bytes_left:
+                data = stream.read(int(min(max(size, len(unfinished_row)), bytes_left)))
+                if not data:
+                    break
+                bytes_left -= len(data)
+                data = unfinished_row + data
+                end = cut(data) if bytes_left else len(data)
                 if end:
                     yield self._checked(data[:end])
                 elif len(data) > MAX_ROW_BYTES:
@@ -74,22 +90,27 @@ class TextFile:
                         f"a row that starts {data[:60].decode(errors='replace')!r} is longer than "
                         f"{MAX_ROW_BYTES >> 20} MB. Look there for a quote that is never closed."
                     )
-                rest = data[end:]
-            if rest:
-                yield self._checked(rest)
+                unfinished_row = data[end:]
+            if unfinished_row:
+                yield self._checked(unfinished_row)
 
     def extents(self, start: int, head: bytes, row_end: RowEnd) -> list[Extent]:
-        """Byte ranges of whole rows after `start`, or one range if the file cannot be entered."""
+        """Divide the file into byte ranges of whole rows, or into one range if it is not seekable.
+
+        No cut falls before `start`, the end of any header. `head` gives the usual length of a row.
+        """
         rows_per_byte = max(head.count(b"\n"), 1) / len(head)
         if not self.is_seekable:
             expanded = self.size * (_USUAL_COMPRESSION if self.compression else 1)
             return [Extent(0, None, self.size, round(expanded * rows_per_byte))]
         cuts = {0, self.size}
-        if (count := -(-self.size // SPLIT_BYTES)) > 1:
+        count = math.ceil(self.size / SPLIT_BYTES)
+        if count > 1:
             with open_file(self.path) as file:
                 for part in range(1, count):
                     at = max(self.size * part // count, start)
-                    if (end := row_end(file.read_at(WINDOW_BYTES, at), 0)) is not None:
+                    end = row_end(file.read_at(WINDOW_BYTES, at), 0)
+                    if end is not None:
                         cuts.add(at + end)
         return [
             Extent(first, stop, stop - first, round((stop - first) * rows_per_byte))
@@ -97,6 +118,7 @@ class TextFile:
         ]
 
     def undecodable(self) -> DataError:
+        """Return the error to raise for bytes that are not in the file's encoding."""
         return DataError(
             f"this is not text in {self.encoding}. Set encoding in [input] to the one that it "
             'was saved in, such as "cp1252" or "utf-16".'
@@ -133,5 +155,6 @@ class TextFile:
 
 
 def last_line_end(data: bytes) -> int:
+    """Return the position after the last line break, or 0 if there is none."""
     # A carriage return at the very end may be half of a line break.
     return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1

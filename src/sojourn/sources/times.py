@@ -1,4 +1,9 @@
-"""A time column of any type as float64: microseconds in UTC, or a plain number. NaN if unread."""
+"""Reading a time column of any type as float64, with NaN for what cannot be read.
+
+A time is microseconds since 1970 in UTC or, on a *numeric axis*, the input's own plain number. A
+*reading* is one way to understand ambiguous text: an order of day and month, or a decimal mark. An
+*epoch* is a count of seconds, or of a smaller unit, since 1970.
+"""
 
 import re
 from dataclasses import dataclass
@@ -26,12 +31,15 @@ from sojourn.sources.values import (
 POINT, COMMA = "with a decimal point", "with a decimal comma"
 DAY_NUMBERS = "spreadsheet"
 """The `time_format` of days counted from the end of 1899."""
-# A reading stands if the next best fails on at least this many times as many values.
 MARGIN = 20
+"""A reading stands if the next best fails on at least this many times as many values."""
 
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 _DAY_NUMBER_OF_1970 = 25_569
-_EPOCHS = clock.start_of(1980), clock.start_of(2101)
+_EPOCH_RANGE = clock.start_of(1980), clock.start_of(2101)
+"""The instants that an epoch may stand for, within which its size tells its unit."""
+_JANUARY_FIRST = 101_000_000
+"""The digits MMDDhhmmss that complete a bare year."""
 
 
 @dataclass(frozen=True)
@@ -43,14 +51,16 @@ class Convention:
     years: bool = False
     """Whether a number like 1995 is a year."""
     decimal_mark: str | None = None
-    """Of amounts."""
+    """The reading of amounts: `POINT`, `COMMA`, or None if they leave no doubt."""
 
 
 def is_calendar(kind: pa.DataType) -> bool:
+    """Return whether an Arrow type is a date or a timestamp."""
     return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
 
 
 def read_times(column: pa.Array, source: Table, convention: Convention) -> Floats:
+    """Read a column as times, by the section's `time_format` and `timezone`. May be read-only."""
     column = plain(column)
     if is_calendar(column.type):
         if source.numeric:
@@ -68,14 +78,14 @@ def read_times(column: pa.Array, source: Table, convention: Convention) -> Float
 
 
 def readings(text: pa.Array, source: Table) -> dict[str, Floats]:
-    """The values under each rival convention."""
+    """Return the times that the text gives under each rival reading, by the reading's name."""
     if not source.numeric:
         return dates.parse_unordered(text, source.timezone)
-    return {POINT: _grouped(text, ".", ","), COMMA: _grouped(text, ",", ".")}
+    return {POINT: _parse_grouped(text, ".", ","), COMMA: _parse_grouped(text, ",", ".")}
 
 
 def misses(rivals: dict[str, Floats]) -> dict[str, int]:
-    """For each reading, how many values it fails on that another can read."""
+    """Count, for each reading, the values that it fails on and another can read."""
     readable = np.any([np.isfinite(values) for values in rivals.values()], axis=0)
     return {name: int((readable & np.isnan(values)).sum()) for name, values in rivals.items()}
 
@@ -91,6 +101,7 @@ def _from_calendar(column: pa.Array, timezone: str) -> Floats:
 
 
 def _scaled(ticks: Array, unit: str) -> Floats:
+    """Convert counts of `unit` to microseconds."""
     if ticks.dtype.kind == "f":
         return np.rint(ticks * _MICROSECONDS[unit])
     if unit == "ns":
@@ -100,8 +111,11 @@ def _scaled(ticks: Array, unit: str) -> Floats:
 
 
 def _from_numbers(numbers: Array, timezone: str, years: bool) -> Floats:
-    """Epochs, years, 20240301 and 20240301103000, whose ranges do not overlap."""
-    spans = {unit: np.divide(_EPOCHS, size) for unit, size in _MICROSECONDS.items()}
+    """Read epochs, dates like 20240301 or 20240301103000, and bare years if `years` is set.
+
+    Their ranges do not overlap, so each number's size tells its form.
+    """
+    spans = {unit: np.divide(_EPOCH_RANGE, size) for unit, size in _MICROSECONDS.items()}
     least, most = (numbers.min(), numbers.max()) if len(numbers) else (0, 0)
     for unit, (low, high) in spans.items():
         if low <= least and most < high:
@@ -111,32 +125,38 @@ def _from_numbers(numbers: Array, timezone: str, years: bool) -> Floats:
         inside = (numbers >= low) & (numbers < high)
         time[inside] = _scaled(numbers[inside], unit)
     # Each form is padded to the fourteen digits of the longest.
-    for scale, padding in [(1, 101_000_000)] * years + [(10**4, 0), (10**10, 0)]:
+    forms = [(10**4, 0), (10**10, 0)]  # What the year is multiplied by, and the digits to add.
+    if years:
+        forms.insert(0, (1, _JANUARY_FIRST))
+    for scale, padding in forms:
         inside = (numbers >= clock.FIRST_YEAR * scale) & (numbers < (clock.LAST_YEAR + 1) * scale)
         inside &= numbers == np.floor(numbers)
         digits = numbers[inside].astype(np.int64) * (10**10 // scale) + padding
-        month, day, *rest = (digits // 10**place % 100 for place in (8, 6, 4, 2, 0))
-        wall = clock.midnight(digits // 10**10, month, day) + clock.time_of_day(*rest)
+        month, day, hour, minute, second = (digits // 10**place % 100 for place in (8, 6, 4, 2, 0))
+        wall = clock.midnight(digits // 10**10, month, day) + clock.time_of_day(
+            hour, minute, second
+        )
         time[inside] = clock.to_utc(wall, timezone)
     return time
 
 
 def _from_text(text: pa.Array, source: Table, convention: Convention) -> Floats:
+    """Read most values by the quick route, and each distinct one of the rest by any route."""
     time = _by_quick_route(text, source, convention)
-    left = np.isnan(time)
-    if not left.any():
+    unread = np.isnan(time)
+    if not unread.any():
         return time
-    distinct = text.filter(wrap(left)).dictionary_encode()
+    distinct = text.filter(wrap(unread)).dictionary_encode()
     if not len(distinct.dictionary):
         return time
     values = _by_any_route(distinct.dictionary, source, convention)
     time = time.copy()
-    time[left] = floats(wrap(values).take(distinct.indices))
+    time[unread] = floats(wrap(values).take(distinct.indices))
     return time
 
 
 def _by_quick_route(text: pa.Array, source: Table, convention: Convention) -> Floats:
-    """Reads, at the speed of a cast, the values that are spelled like a typical one."""
+    """Read, at the speed of a cast, the values that are spelled like a typical one."""
     if source.numeric and convention.reading != COMMA:
         return parse_numbers(text)
     if not source.time_format:
@@ -150,6 +170,7 @@ def _by_quick_route(text: pa.Array, source: Table, convention: Convention) -> Fl
 
 
 def _by_any_route(text: pa.Array, source: Table, convention: Convention) -> Floats:
+    """Read values by the job's `time_format` or, with none, in every spelling that is known."""
     if source.time_format == DAY_NUMBERS:
         days = parse_numbers(pc.replace_substring(text, ",", ".")) - _DAY_NUMBER_OF_1970
         # A float of days is good to about a microsecond, which could cross midnight.
@@ -159,21 +180,26 @@ def _by_any_route(text: pa.Array, source: Table, convention: Convention) -> Floa
     time = _by_convention(text, source, convention.reading)
     if source.numeric:
         return time
-    left = np.isnan(time)
-    text = text.filter(wrap(left))
+    unread = np.isnan(time)
+    text = text.filter(wrap(unread))
     # A float cannot hold the nineteen digits of an epoch in nanoseconds.
     numbers = parse_numbers(pc.replace_substring_regex(text, r"^(\d{16})\d{3}$", r"\1"))
-    counted = _from_numbers(numbers, source.timezone, convention.years)
-    time[left] = np.fmax(counted, dates.parse_spelled(text, source.timezone))
+    from_numbers = _from_numbers(numbers, source.timezone, convention.years)
+    time[unread] = np.fmax(from_numbers, dates.parse_spelled(text, source.timezone))
     return time
 
 
 def _by_convention(text: pa.Array, source: Table, chosen: str | None) -> Floats:
-    """A stray in another convention is left unread; several mean that others were misread."""
+    """Read ambiguous values by the `chosen` reading or, with none, where all readings agree.
+
+    A stray that only another reading fits is left unread. Several are an error, since they mean
+    that other values were misread.
+    """
     rivals = readings(text, source)
     failures = misses(rivals)
-    agreed = np.all([values == next(iter(rivals.values())) for values in rivals.values()], axis=0)
-    time = rivals[chosen] if chosen else np.where(agreed, next(iter(rivals.values())), np.nan)
+    first = next(iter(rivals.values()))
+    agreed = np.all([values == first for values in rivals.values()], axis=0)
+    time = rivals[chosen] if chosen else np.where(agreed, first, np.nan)
     strays = np.isnan(time) & np.any([np.isfinite(values) for values in rivals.values()], axis=0)
     support = min(count for name, count in failures.items() if name != chosen) if chosen else 0
     if strays.sum() > max(1, support / MARGIN):
@@ -185,8 +211,8 @@ def _by_convention(text: pa.Array, source: Table, chosen: str | None) -> Floats:
     return time
 
 
-def _grouped(text: pa.Array, mark: str, group: str) -> Floats:
-    """Numbers with the given decimal mark, whose thousands may be set apart."""
+def _parse_grouped(text: pa.Array, mark: str, group: str) -> Floats:
+    """Read numbers with the decimal `mark`, whose thousands `group` or a space may set apart."""
     gap = rf"[{group}' \x{{a0}}\x{{202f}}]"
     text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
     pattern = rf"^[+-]?(\d*|[1-9]\d{{0,2}}({gap}\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?$"

@@ -1,4 +1,4 @@
-"""Columns of any Arrow type as ids, labels, features and numbers. Null stands for missing."""
+"""Reading columns of any Arrow type as ids, labels, features and numbers. Null means missing."""
 
 import uuid
 from contextlib import suppress
@@ -13,10 +13,13 @@ from sojourn.sources.buffers import characters, flags, floats, lengths, texts, v
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$"
 _PROBE_ROWS = 64
 _FEW_LABELS = 100
+_LABEL_PROBE_ROWS = 4096
+_SIGNIFICAND_BITS = {16: 11, 32: 24, 64: 53}
+"""For a float of each width."""
 
 
 def plain(column: pa.Array) -> pa.Array:
-    """The column without its dictionary, run-length, view or extension wrapping."""
+    """Return the column without its dictionary, run-length, view or extension wrapping."""
     if pa.types.is_dictionary(column.type):
         return plain(column.dictionary).take(column.indices)
     if pa.types.is_run_end_encoded(column.type):
@@ -36,21 +39,22 @@ def is_number(column: pa.Array) -> bool:
 
 
 def keep_where(column: pa.Array, keep: Bools) -> pa.Array:
-    """Null elsewhere."""
+    """Return the column with null wherever `keep` is false."""
     return column if keep.all() else pc.if_else(wrap(keep), column, pa.nulls(1, column.type)[0])
 
 
 def spread(column: pa.Array, count: int) -> pa.Array:
-    """At most `count` values, evenly spaced."""
+    """Return at most `count` of the column's values, evenly spaced."""
     return column.take(wrap(np.arange(0, len(column), len(column) // count + 1)))
 
 
 def matches(text: pa.Array, pattern: str) -> Bools:
+    """Return whether a regular expression is found in each string. It is not found in a null."""
     return flags(pc.match_substring_regex(text, pattern))
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    """Trimmed text, null if empty. A whole number is spelled alike whatever its type."""
+    """Return values as trimmed text, null if empty. A whole number is spelled alike in any type."""
     column = plain(column)
     if pa.types.is_floating(column.type):
         values = floats(column)
@@ -68,7 +72,7 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def as_user(column: pa.Array) -> pa.Array:
-    """Int64 if the column is typed as numbers and all are whole, else text."""
+    """Return user ids: int64 if the column is typed as numbers and all are whole, and else text."""
     column = plain(column)
     if pa.types.is_floating(column.type):
         values, exact = floats(column), _is_exact_integer(column)
@@ -93,7 +97,11 @@ def as_user(column: pa.Array) -> pa.Array:
 
 
 def is_rounded(column: pa.Array, user: pa.Array) -> Bools | None:
-    """Ids that lost digits to a float or a spreadsheet, and so may stand for several users."""
+    """Find the ids that lost digits to a float or a spreadsheet, and so may stand for several
+    users.
+
+    `user` is `as_user(column)`. The result is None if no id can have been rounded.
+    """
     if user.type != pa.string():
         return None
     if pa.types.is_floating(column.type):
@@ -104,14 +112,14 @@ def is_rounded(column: pa.Array, user: pa.Array) -> Bools | None:
 
 
 def as_label(column: pa.Array) -> pa.DictionaryArray:
-    """Text, cleaned once per distinct value."""
+    """Return labels as a dictionary of text, which is cleaned once for each distinct value."""
     if not pa.types.is_dictionary(column.type):
-        column = (
-            column if pa.types.is_integer(column.type) else as_text(column)
-        ).dictionary_encode()
+        if not pa.types.is_integer(column.type):
+            column = as_text(column)
+        column = column.dictionary_encode()
     few = len(column.dictionary) <= _FEW_LABELS and column.dictionary.type == pa.string()
-    spelled = column.dictionary.to_pylist() if few else [None]
-    if column.indices.type == pa.int32() and _are_clean(spelled):
+    # Asked in Python first, since among thousands of small files each call to Arrow counts.
+    if few and column.indices.type == pa.int32() and _are_clean(column.dictionary.to_pylist()):
         return column
     names = as_text(column.dictionary).dictionary_encode()
     indices = column.indices.cast(pa.int32())
@@ -121,15 +129,16 @@ def as_label(column: pa.Array) -> pa.DictionaryArray:
 
 
 def _are_clean(names: list[str | None]) -> bool:
-    """Asked first, since among thousands of small files each call to Arrow counts."""
-    return len({it for it in names if it and it == it.strip()}) == len(names)
+    """Return whether the names are all distinct, trimmed and not empty."""
+    return len({name for name in names if name and name == name.strip()}) == len(names)
 
 
 def without_unused(label: pa.DictionaryArray) -> pa.DictionaryArray:
-    """A label that no row holds must not become a state."""
+    """Drop from the dictionary any label that no row holds, lest it become a state."""
     indices = view(label.indices, np.int32)
     used = np.zeros(len(label.dictionary), np.bool_)
-    for rows in (indices[:4096], indices):  # A few rows show most dictionaries to be in full use.
+    # A few rows show most dictionaries to be in full use.
+    for rows in (indices[:_LABEL_PROBE_ROWS], indices):
         used[rows] = True
         if used.all():
             return label
@@ -138,6 +147,7 @@ def without_unused(label: pa.DictionaryArray) -> pa.DictionaryArray:
 
 
 def as_feature(column: pa.Array) -> pa.Array:
+    """Return a feature as float64 if it is typed as numbers, null unless finite, or else as text."""
     column = plain(column)
     if not is_number(column):
         return as_text(column)
@@ -146,7 +156,7 @@ def as_feature(column: pa.Array) -> pa.Array:
 
 
 def parse_numbers(text: pa.Array) -> Floats:
-    """Plain decimal numbers; NaN for anything else."""
+    """Read plain decimal numbers, with NaN for anything else."""
     return floats(cast_or_null(text, pa.float64(), _NUMBER))
 
 
@@ -160,7 +170,8 @@ def cast_or_null(text: pa.Array, kind: pa.DataType, castable: str) -> pa.Array:
 
 
 def _exact_limit(column: pa.Array) -> float:
-    return 2.0 ** {16: 11, 32: 24, 64: 53}[column.type.bit_width]
+    """Return the size below which the column's floats hold every whole number exactly."""
+    return 2.0 ** _SIGNIFICAND_BITS[column.type.bit_width]
 
 
 def _is_exact_integer(column: pa.Array) -> Bools:
