@@ -1,13 +1,14 @@
-"""Which files of a table must be read tonight."""
+"""Finding which files of a table must be read, given the catalog of the last run."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 
 from sojourn.core.errors import ConfigError
 from sojourn.core.sections import Table
-from sojourn.history.catalog import Catalog, Source
+from sojourn.history.catalog import WITHDRAWN, Catalog, Layer, Source
+from sojourn.history.fingerprint import fingerprint, matches_fingerprint
+from sojourn.sources import InputFile
 from sojourn.sources.plan import Plan, list_input, plan_files
 from sojourn.sources.times import Convention
 
@@ -15,43 +16,42 @@ from sojourn.sources.times import Convention
 def plan_changes(
     table: Table, features: Sequence[str], output: str | None, before: Catalog | None
 ) -> tuple[Plan, Catalog]:
-    """The splits to read, and the catalog to add them to. In it, files to read have no pieces yet.
+    """Return the plan of what to read, and the catalog to add it to.
 
-    Its layers list a withdrawn or rewritten file as "", and its `buckets` is 0 if it has none.
+    `before` is the last run's catalog, and `output` the job's output folder. In the catalog that
+    is returned, the files to read have no pieces yet, layers list a removed or rewritten file as
+    `WITHDRAWN`, and `buckets` is 0 if no layer is left.
     """
     empty = empty_catalog(table, features)
-    before = before if before and before.settings == empty.settings else empty
+    if before is None or not matches_fingerprint(before.settings, table, features):
+        before = empty
     listed, skipped = list_input(table, output)
-    stored = {(it.path, it.size, it.modified_ns): it for it in before.sources}
-    same = {
+    stamps = {(source.path, source.size, source.modified_ns) for source in before.sources}
+    unchanged = {
         file.path
         for file in listed
-        if file.modified_ns and (file.path, file.size, file.modified_ns) in stored
+        if file.modified_ns and (file.path, file.size, file.modified_ns) in stamps
     }
-    # Copies have equal sizes, so only a file as large as one that is not stored can become one.
-    sizes = {file.size for file in listed if file.path not in same}
-    doubtful = [file for file in listed if file.size in sizes]
 
-    plan, withdrawn = None, len(same) < len(stored)
-    if same and not (withdrawn and before.convention != asdict(Convention())):
+    # A file that is gone may have been the one that settled how times are written.
+    convention_in_doubt = len(unchanged) < len(stamps) and before.convention != asdict(Convention())
+    plan = None
+    if unchanged and not convention_in_doubt:
         with suppress(ConfigError):  # The other files may settle what these leave in doubt.
-            plan = (
-                plan_files(table, features, doubtful)
-                if doubtful
-                else Plan((), {}, {}, (), Convention(**before.convention))
-            )
-    if not plan or asdict(plan.convention) != before.convention:
+            plan = _plan_changed_files(table, features, listed, unchanged, before)
+    if plan is None or asdict(plan.convention) != before.convention:
         plan = plan_files(table, features, listed)
     if asdict(plan.convention) != before.convention:
-        before, same = empty, set()
-    same -= plan.duplicates.keys()
+        before = empty
+        unchanged = set()
+    unchanged -= plan.duplicates.keys()
 
-    sources = [it for it in before.sources if it.path in same]
-    sources += [Source(**vars(file)) for file in plan.files if file.path not in same]
+    sources = [source for source in before.sources if source.path in unchanged]
+    sources += [Source(**vars(file)) for file in plan.files if file.path not in unchanged]
     layers = [
-        layer.model_copy(update={"sources": tuple(it * (it in same) for it in layer.sources)})
+        _mark_withdrawn(layer, unchanged)
         for layer in before.layers
-        if same.intersection(layer.sources)
+        if unchanged.intersection(layer.sources)
     ]
     catalog = empty.model_copy(
         update={
@@ -61,18 +61,38 @@ def plan_changes(
             "layers": layers,
         }
     )
-    splits = tuple(split for split in plan.splits if split.file not in same)
+    splits = tuple(split for split in plan.splits if split.file not in unchanged)
     return replace(plan, skipped=skipped | plan.skipped, splits=splits), catalog
 
 
 def empty_catalog(table: Table, features: Sequence[str]) -> Catalog:
-    settings = json.dumps(
-        [table.model_dump(exclude={"path", "follow_up", "amount_per", "outages"}), features]
-    )
+    """Return the catalog of a table of which nothing has been read, with no buckets chosen."""
     return Catalog(
         table=table.section,
-        settings=settings,
+        settings=fingerprint(table, features),
         buckets=0,
         calendar=not table.numeric,
         features=(*features, *table.payload),
     )
+
+
+def _plan_changed_files(
+    table: Table,
+    features: Sequence[str],
+    listed: Sequence[InputFile],
+    unchanged: set[str],
+    before: Catalog,
+) -> Plan:
+    """Plan the new and rewritten files, along with any stored file that may be a copy of one."""
+    # Copies have equal sizes, so only a file as large as one that is not stored can become one.
+    sizes = {file.size for file in listed if file.path not in unchanged}
+    candidates = [file for file in listed if file.size in sizes]
+    if candidates:
+        return plan_files(table, features, candidates)
+    convention = Convention(**before.convention)
+    return Plan(files=(), duplicates={}, skipped={}, splits=(), convention=convention)
+
+
+def _mark_withdrawn(layer: Layer, unchanged: set[str]) -> Layer:
+    sources = tuple(path if path in unchanged else WITHDRAWN for path in layer.sources)
+    return layer.model_copy(update={"sources": sources})
