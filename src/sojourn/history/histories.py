@@ -1,7 +1,9 @@
-"""The history: every user's events in time order, whatever `as_of` and the period are.
+"""One bucket of a history, in memory and on disk.
 
-A layer of it has one Arrow file per bucket, with a row per user. A bucket holds the users whose
-keys share their top bits, in key order, so the order of users is the same for any number of them.
+A history holds every user's events in time order, whatever `as_of` and the period are. A layer of
+it has one Arrow file per bucket, with a row per user. A user's *key* is a hash of their id. A
+bucket holds the users whose keys share their top bits, in key order, so the order of users is the
+same for any number of buckets.
 """
 
 from collections.abc import Mapping
@@ -26,33 +28,36 @@ from sojourn.storage.batches import (
 
 @dataclass(frozen=True, eq=False)
 class Histories:
-    """One bucket. User u has the events from `offsets[u]` up to `offsets[u + 1]`."""
+    """The events of one bucket. User u has those from `offsets[u]` up to `offsets[u + 1]`."""
 
     user_id: pa.Array
     key: Keys
     offsets: Ints
     time: Floats
     value: Ints
-    """uint16: an index into the catalog's labels."""
+    """Each event's label, as a uint16 index into the catalog's labels."""
     source: Ints
-    """An index into the catalog's sources."""
+    """Each event's file, as an index into the catalog's sources."""
     features: Mapping[str, pa.Array]
+    """Columns with one value for each event."""
 
     @property
     def user(self) -> Ints:
-        """Whose each event is."""
+        """The index of each event's user."""
         return owners(self.offsets)
 
     def among(self, user_id: pa.Array) -> Bools:
-        """Whether each user is one of those."""
+        """Return whether each of the bucket's users is one of the given ids."""
         return pc.is_in(self.user_id, user_id).to_numpy(zero_copy_only=False)
 
 
 def write_histories(folder: str, bucket: int, histories: Histories, clock: Clock) -> None:
+    """Write one bucket of a layer. A column of codes that are all zero is left out."""
     events = {"time": as_column(pack_time(histories.time, clock))}
     for name, codes in (("value", histories.value), ("source", histories.source)):
-        if most := codes.max(initial=0):
-            events[name] = as_column(codes.astype(np.min_scalar_type(most), copy=False))
+        greatest = codes.max(initial=0)
+        if greatest:
+            events[name] = as_column(codes.astype(np.min_scalar_type(greatest), copy=False))
     events |= {FEATURE + name: values for name, values in histories.features.items()}
     offsets = as_column(histories.offsets).cast(pa.int32())
     columns = {name: pa.ListArray.from_arrays(offsets, values) for name, values in events.items()}
@@ -63,8 +68,11 @@ def write_histories(folder: str, bucket: int, histories: Histories, clock: Clock
 
 
 def read_histories(folder: str, bucket: int, clock: Clock) -> Histories:
+    """Read one bucket of a layer. Its values and sources are in the layer's own codes."""
     batch = read_batch(_location(folder, bucket))
-    events = {name: batch[name].values for name in batch.column_names[2:]}
+    events = {
+        name: batch[name].values for name in batch.column_names if name not in ("user_id", "key")
+    }
     time = unpack_time(events.pop("time"), clock)
     value, source = (
         events.pop(name).to_numpy() if name in events else np.zeros(len(time), np.uint8)

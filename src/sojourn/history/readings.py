@@ -1,4 +1,4 @@
-"""What each piece of a file held: its rows, days and labels, which the catalog keeps."""
+"""The account of each chunk that is read: its rows, days and labels, which the catalog keeps."""
 
 import uuid
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from sojourn.core.sections import END, TO, Table
 from sojourn.core.survey import Survey
 from sojourn.core.time import DAY, Clock
 from sojourn.history.catalog import Piece
-from sojourn.kernels.events.survey import first_seen, tally_days
+from sojourn.kernels.events.survey import ROWS, first_seen, tally_days
 from sojourn.sources import Events, Split, buffers
 from sojourn.storage import files
 from sojourn.storage.batches import write_batches
@@ -23,35 +23,32 @@ from sojourn.storage.batches import write_batches
 
 @dataclass(frozen=True, eq=False)
 class Reading:
+    """What one chunk of a file held, without the events themselves."""
+
     file: str
     number: int
-    """Among the pieces of its split."""
+    """The chunk's order within its split."""
     piece: Piece
     survey: Survey
     text_features: frozenset[str]
+    """The features that the chunk holds as text."""
     rejects: str | None
+    """The temporary file that holds its rejected rows, if there are any."""
 
     @classmethod
     def of(cls, events: Events, split: Split, number: int, clock: Clock, folder: str) -> Self:
-        time, label = events.time, events.label
-        if (target := events.features.get(TO)) is not None and label is not None:
-            # A move's end is an event too, of the state that it leads to.
-            time = np.append(time, events.features[END].to_numpy())
-            label = label.cast(pa.string())
-            label = pa.concat_arrays([label, pc.coalesce(target, label)]).dictionary_encode()
-        time = read_only(time)
+        """Take account of a chunk, and write its rejected rows under the work `folder`."""
+        time, label = _with_ends_of_moves(events)
         first, last = float(time.min(initial=np.inf)), float(time.max(initial=-np.inf))
-        days: Floats = np.empty((0, 3))
         labels = {"": first} if len(time) else {}
         if label is not None:
             check_labels(len(label.dictionary), split.source)
             codes = read_only(buffers.view(label.indices, np.int32))
-            seen = first_seen(codes, time, len(label.dictionary))
-            labels = dict(zip(label.dictionary.to_pylist(), seen.tolist(), strict=True))
+            first_times = first_seen(codes, time, len(label.dictionary))
+            labels = dict(zip(label.dictionary.to_pylist(), first_times.tolist(), strict=True))
+        days: Floats = np.empty((0, 3))
         if len(time) and split.source.time:
-            days, origin = np.array([[len(time), first, last]]), first // DAY * DAY
-            if clock.timezone:
-                days = tally_days(time, origin, DAY, int((last - origin) / DAY) + 1)
+            days = _days(time, first, last, clock)
         piece = Piece(
             split=split.index,
             length=events.length,
@@ -60,16 +57,37 @@ class Reading:
             first=first,
             last=last,
         )
-        texts = frozenset(
+        text_features = frozenset(
             name
-            for name, it in events.features.items()
-            if it.type == pa.string() and it.null_count < len(it)
+            for name, column in events.features.items()
+            if column.type == pa.string() and column.null_count < len(column)
         )
-        survey = Survey(days[days[:, 0] > 0], labels)
-        return cls(split.file, number, piece, survey, texts, _keep_rejects(events, folder))
+        rejects = _keep_rejects(events, folder)
+        return cls(split.file, number, piece, Survey(days, labels), text_features, rejects)
+
+
+def _with_ends_of_moves(events: Events) -> tuple[Floats, pa.DictionaryArray | None]:
+    """Return the times and labels. A move's end is an event too, of the state that it leads to."""
+    time, label = events.time, events.label
+    target = events.features.get(TO)
+    if target is not None and label is not None:
+        time = np.append(time, events.features[END].to_numpy())
+        label = label.cast(pa.string())
+        label = pa.concat_arrays([label, pc.coalesce(target, label)]).dictionary_encode()
+    return read_only(time), label
+
+
+def _days(time: Floats, first: float, last: float, clock: Clock) -> Floats:
+    """Tally the days that have events. A numeric axis has no days, and so gets a single row."""
+    if not clock.timezone:
+        return np.array([[len(time), first, last]])
+    origin = first // DAY * DAY
+    days = tally_days(time, origin, DAY, int((last - origin) / DAY) + 1)
+    return days[days[:, ROWS] > 0]
 
 
 def check_labels(count: int, table: Table) -> None:
+    """Refuse a state or event column with `count` distinct values, if that is too many."""
     if count > MAX_LABELS:
         key = "state" if table.state else "event"
         raise DataError(

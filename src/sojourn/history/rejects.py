@@ -1,7 +1,8 @@
-"""Accounting for rows, and finding them again in their files.
+"""The table of rejected rows, and finding rows again in their files.
 
-A row's number is known only once the splits before it have been read, so rejects wait beside the
-spills until then.
+Rows are numbered from 1 within their file. A row's number is known only once the splits before it
+have been read, so rejects wait beside the spills until then. A *stray* is an event whose time is so
+far from the rest of the log that it lies outside the window.
 """
 
 from collections import Counter
@@ -32,18 +33,18 @@ _SCHEMA = pa.schema(
 
 
 def rejected_rows(readings: Sequence[Reading]) -> Iterator[pa.Table]:
-    """`readings` are in the order of their files' rows."""
-    rows: Counter[str] = Counter()
+    """Yield the rejected rows of chunks, which must be in the order of their files' rows."""
+    rows_before: Counter[str] = Counter()
     for reading in readings:
         if reading.rejects:
-            kept = read_batch(reading.rejects)
-            row = kept["row"].to_numpy().astype(np.int64) + rows[reading.file] + 1
-            yield _table(reading.file, row, kept["reason"], kept["value"])
-        rows[reading.file] += reading.piece.length
+            rejects = read_batch(reading.rejects)
+            row = rejects["row"].to_numpy().astype(np.int64) + rows_before[reading.file] + 1
+            yield _table(reading.file, row, rejects["reason"], rejects["value"])
+        rows_before[reading.file] += reading.piece.length
 
 
 def stored_rejects(folder: str, sources: Iterable[str]) -> Iterator[pa.Table]:
-    """Those of some files, from a layer."""
+    """Yield the rejected rows of the files `sources`, from the layer in `folder`."""
     wanted = buffers.texts(list(sources))
     return (
         table.filter(pc.is_in(table["file"], wanted)) for table in scan_table(folder, "rejects")
@@ -51,7 +52,7 @@ def stored_rejects(folder: str, sources: Iterable[str]) -> Iterator[pa.Table]:
 
 
 def write_rejects(folder: str, tables: Iterable[pa.Table], part: int = 0) -> dict[str, int]:
-    """Returns the number of rows for each reason."""
+    """Write one part of the table of rejects, and return the number of rows for each reason."""
     reasons: Counter[str] = Counter()
 
     def counted(table: pa.Table) -> pa.Table:
@@ -66,24 +67,34 @@ def write_rejects(folder: str, tables: Iterable[pa.Table], part: int = 0) -> dic
 def reread(
     table: Table, catalog: Catalog, source: Source, wanted: Callable[[Piece], bool]
 ) -> Iterator[tuple[Events, Ints]]:
-    """The splits of a file that have a wanted piece, again, with the numbers of their rows."""
-    if not (indices := {piece.split for piece in source.pieces if wanted(piece)}):
+    """Read again each split of a file that has a wanted piece.
+
+    Yields each chunk's events, with the number of each event's row in the file.
+    """
+    indices = {piece.split for piece in source.pieces if wanted(piece)}
+    if not indices:
         return
     features = [name for name in catalog.features if name not in table.payload]
-    file = InputFile(source.path, files.size(source.path), 0)
+    file = InputFile(source.path, files.size(source.path), modified_ns=0)
     plan = plan_files(table, features, [file], Convention(**catalog.convention))
-    offsets = accumulate((piece.length for piece in source.pieces), initial=1)
-    chosen = [at for at, it in zip(offsets, source.pieces, strict=False) if it.split in indices]
-    chunks = (events for it in plan.splits if it.index in indices for events in read_split(it))
-    for offset, events in zip(chosen, chunks, strict=False):
-        yield events, events.row.astype(np.int64) + offset
+    first_rows = accumulate((piece.length for piece in source.pieces), initial=1)
+    wanted_first_rows = [
+        first_row
+        for first_row, piece in zip(first_rows, source.pieces, strict=False)
+        if piece.split in indices
+    ]
+    splits = [split for split in plan.splits if split.index in indices]
+    chunks = (events for split in splits for events in read_split(split))
+    for first_row, events in zip(wanted_first_rows, chunks, strict=False):
+        yield events, events.row.astype(np.int64) + first_row
 
 
 def strays(table: Table, catalog: Catalog, window: Window) -> Iterator[pa.Table]:
+    """Yield the events outside the window as rejected rows, by reading their splits again."""
     first, last = window.first, window.last
     for source in catalog.sources:
         for events, row in reread(
-            table, catalog, source, lambda it: it.first < first or it.last > last
+            table, catalog, source, lambda piece: piece.first < first or piece.last > last
         ):
             stray = (events.time < first) | (events.time > last)
             values = [window.clock.text(instant) for instant in events.time[stray]]

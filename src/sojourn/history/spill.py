@@ -1,4 +1,7 @@
-"""The first half of the shuffle: events are written as records, bucket by bucket."""
+"""The first half of the shuffle by user: events are read, and written out bucket by bucket.
+
+A *spill* is about `SPILL_ROWS` events of one table, packed as records in temporary files.
+"""
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +19,7 @@ from sojourn.history.readings import Reading
 from sojourn.history.spill_files import SpillFiles
 from sojourn.kernels.events.records import (
     NUMERIC_IDS,
-    Form,
+    RecordFormat,
     are_ticks,
     encode_ids,
     place_rows,
@@ -27,30 +30,43 @@ from sojourn.storage import files
 
 SPILL_ROWS = 750_000
 
+_TICKS = (1e6, 1e3, 1.0)
+"""The units to try for times, coarsest first: in the calendar, seconds to microseconds."""
+_MAX_TICKS = 2**62
+
 
 @dataclass(frozen=True, eq=False)
 class Spill:
-    """The values and sources of its records index `labels` and `paths`."""
+    """Where one spill was written, and what went into it."""
 
     table: str
     files: SpillFiles | None
+    """None if the chunks held no events."""
     readings: list[Reading]
     labels: list[str]
+    """The labels that the records' values index."""
     paths: list[str]
+    """The files that the records' sources index."""
 
 
 @dataclass(frozen=True)
 class Splits:
-    """Beam would pickle each item of a list alone, and with it the job that they share."""
+    """Splits as one element of a Beam collection.
+
+    Beam would pickle each item of a list alone, and with it the job that they share.
+    """
 
     items: Sequence[Split]
 
 
 def group_splits(splits: Iterable[Split]) -> Iterator[list[Split]]:
-    """Small files share a spill, since the shuffle costs spills times buckets."""
+    """Group the splits of each table into about a spill's worth of rows.
+
+    Small files share a spill, since the shuffle costs spills times buckets.
+    """
     group: list[Split] = []
     rows = 0
-    for split in sorted(splits, key=lambda it: (it.source.section, it.file, it.index)):
+    for split in sorted(splits, key=lambda split: (split.source.section, split.file, split.index)):
         if group and group[0].source.section != split.source.section:
             yield group
             group, rows = [], 0
@@ -64,7 +80,7 @@ def group_splits(splits: Iterable[Split]) -> Iterator[list[Split]]:
 
 
 def spill_splits(splits: Sequence[Split], clock: Clock, folder: str, buckets: int) -> list[Spill]:
-    """Splits of one table."""
+    """Read splits, all of one table, and write their events as spills under the work `folder`."""
     spill = partial(_spill, splits[0].source, folder, buckets)
     spills = []
     chunks: list[Events] = []
@@ -74,7 +90,8 @@ def spill_splits(splits: Sequence[Split], clock: Clock, folder: str, buckets: in
         for number, events in enumerate(read_split(split)):
             chunks.append(events)
             readings.append(Reading.of(events, split, number, clock, folder))
-            if (rows := rows + len(events.time)) >= SPILL_ROWS:
+            rows += len(events.time)
+            if rows >= SPILL_ROWS:
                 spills.append(spill(chunks, readings))
                 chunks, readings, rows = [], [], 0
         progress.advance(split.size)
@@ -84,63 +101,107 @@ def spill_splits(splits: Sequence[Split], clock: Clock, folder: str, buckets: in
 def _spill(
     table: Table, folder: str, buckets: int, chunks: list[Events], readings: list[Reading]
 ) -> Spill:
+    """Write one spill. `readings` has the account of each of the `chunks`."""
     sizes = [len(chunk.time) for chunk in chunks]
     if not any(sizes):
-        return Spill(table.section, None, readings, [], [])
+        return Spill(table.section, files=None, readings=readings, labels=[], paths=[])
     chunks = [chunk for chunk in chunks if len(chunk.time)]
     time = chunks[0].time if len(chunks) == 1 else np.concatenate([chunk.time for chunk in chunks])
-    code, most, (offsets, text) = _encode_users(unite([chunk.user for chunk in chunks]))
-    labels, value = [""], np.empty(0, np.int32)
-    if table.label:
-        label = unite([chunk.label for chunk in chunks])
-        labels, value = label.dictionary.to_pylist(), buffers.view(label.indices, np.int32)
-    paths = {path: at for at, path in enumerate(dict.fromkeys(it.file for it in readings))}
-    source = np.array([paths[it.file] for it in readings], np.int32).repeat(
-        sizes if len(paths) > 1 else 0
+    code, greatest_code, id_text = _encode_users(_concatenate([chunk.user for chunk in chunks]))
+    id_offsets, _ = id_text
+    labels, value = _encode_labels(table, chunks)
+    paths, source = _encode_sources(readings, sizes)
+
+    least_code = int(code.min()) if greatest_code < NUMERIC_IDS else 0
+    origin, tick, most_ticks = _time_scale(time, readings)
+    record_format = RecordFormat(
+        code_bytes=_bytes_for(greatest_code - least_code),
+        time_bytes=_bytes_for(most_ticks),
+        value_bytes=_bytes_for(len(labels) - 1),
+        source_bytes=_bytes_for(len(paths) - 1),
+        length_bytes=_bytes_for(int(np.diff(id_offsets).max(initial=0))),
+        least_code=least_code,
+        origin=origin,
+        tick=tick,
     )
-
-    least = int(code.min()) if most < NUMERIC_IDS else 0
-    origin, tick, ticks = _scale(time, readings)
-    longest = int(np.diff(offsets).max(initial=0))
-    widths = (most - least, ticks, len(labels) - 1, len(paths) - 1, longest)
-    form = Form(*((it.bit_length() + 7) // 8 for it in widths), least, origin, tick)  # type: ignore[call-arg]
-    columns = tuple(map(read_only, (code, time, value, source)))
-    bucket, rows, starts = place_rows(columns[0], offsets, sum(form[:5]), buckets)
-    features = {name: unite([it.features[name] for it in chunks]) for name in chunks[0].features}
-    ordered = (
-        pa.record_batch(features).take(np.argsort(bucket, kind="stable")) if features else None
-    )
-    stored = SpillFiles(files.join(folder, "spill", uuid.uuid4().hex), form, rows, starts)
-    stored.write(write_records(form, columns, (offsets, text), bucket, starts), ordered)  # type: ignore[arg-type]
-    return Spill(table.section, stored, readings, labels, list(paths))
+    code = read_only(code)
+    columns = code, read_only(time), read_only(value), read_only(source)
+    bucket, rows, starts = place_rows(code, id_offsets, sum(record_format.widths), buckets)
+    features = _features_by_bucket(chunks, bucket)
+    stored = SpillFiles(files.join(folder, "spill", uuid.uuid4().hex), record_format, rows, starts)
+    stored.write(write_records(record_format, columns, id_text, bucket, starts), features)
+    return Spill(table.section, stored, readings, labels, paths)
 
 
-def _scale(time: Floats, readings: list[Reading]) -> tuple[float, float, int]:
-    """The origin, the tick and the most ticks. Most logs count whole seconds or steps."""
-    first, last = min(it.piece.first for it in readings), max(it.piece.last for it in readings)
-    for tick in (1e6, 1e3, 1.0) if last - first < 2**62 else ():
-        if are_ticks(read_only(time), first, tick):
-            return first, tick, int((last - first) / tick) + 1
+def _bytes_for(greatest: int) -> int:
+    """Return how many bytes hold every number from 0 to `greatest`. Zero alone needs none."""
+    return (greatest.bit_length() + 7) // 8
+
+
+def _encode_labels(table: Table, chunks: Sequence[Events]) -> tuple[list[str], Ints]:
+    """Return the distinct labels, and each row's index into them if the table has labels."""
+    if not table.label:
+        return [""], np.empty(0, np.int32)
+    label = _concatenate([chunk.label for chunk in chunks])
+    return label.dictionary.to_pylist(), buffers.view(label.indices, np.int32)
+
+
+def _encode_sources(readings: Sequence[Reading], sizes: list[int]) -> tuple[list[str], Ints]:
+    """Return the distinct files, and each row's index into them if there are several."""
+    paths = list(dict.fromkeys(reading.file for reading in readings))
+    if len(paths) == 1:
+        return paths, np.empty(0, np.int32)
+    codes = {path: code for code, path in enumerate(paths)}
+    return paths, np.array([codes[reading.file] for reading in readings], np.int32).repeat(sizes)
+
+
+def _features_by_bucket(chunks: Sequence[Events], bucket: Ints) -> pa.RecordBatch | None:
+    """Return the features in the order of the records, or None if there are no features."""
+    features = {
+        name: _concatenate([chunk.features[name] for chunk in chunks])
+        for name in chunks[0].features
+    }
+    if not features:
+        return None
+    return pa.record_batch(features).take(np.argsort(bucket, kind="stable"))
+
+
+def _time_scale(time: Floats, readings: list[Reading]) -> tuple[float, float, int]:
+    """Return the origin and tick to store times in, and a bound on the number of ticks.
+
+    Most logs count whole seconds or steps. For the others the tick is 0, and the bound is one that
+    takes the eight bytes of a float.
+    """
+    first = min(reading.piece.first for reading in readings)
+    last = max(reading.piece.last for reading in readings)
+    if last - first < _MAX_TICKS:
+        for tick in _TICKS:
+            if are_ticks(read_only(time), first, tick):
+                return first, tick, int((last - first) / tick) + 1
     return 0.0, 0.0, 2**63
 
 
-def unite(parts: Sequence[pa.Array]) -> pa.Array:
-    """One array, of text if files disagree on the type."""
+def _concatenate(parts: Sequence[pa.Array]) -> pa.Array:
+    """Join the chunks of a column, as text if files disagree on its type."""
     if len({part.type for part in parts}) > 1:
         parts = [part.cast(pa.string()) for part in parts]
     return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
 
 def _encode_users(user: pa.Array) -> tuple[Keys, int, tuple[Ints, Array]]:
-    """Each row's code, the greatest, and the buffers of the text unless all ids are numbers."""
-    nothing = read_only(np.empty(0, np.int32)), read_only(np.empty(0, np.uint8))
+    """Return each row's user code, the greatest code, and the offsets and bytes of the ids.
+
+    The last two are empty if every id is a plain number, which needs no text.
+    """
+    no_text = read_only(np.empty(0, np.int32)), read_only(np.empty(0, np.uint8))
     if user.type == pa.int64():
         code = buffers.view(user, np.uint64)
-        if (most := int(code.max())) < NUMERIC_IDS:
-            return code, most, nothing
+        greatest = int(code.max())
+        if greatest < NUMERIC_IDS:
+            return code, greatest, no_text
         user = user.cast(pa.string())
     offsets = read_only(buffers.offsets(user))
     text = read_only(np.frombuffer(user.buffers()[2] or b"", np.uint8))
     code = encode_ids(offsets, text)
-    most = int(code.max())
-    return code, most, nothing if most < NUMERIC_IDS else (offsets, text)
+    greatest = int(code.max())
+    return code, greatest, no_text if greatest < NUMERIC_IDS else (offsets, text)

@@ -29,41 +29,52 @@ from sojourn.storage import files
 
 @dataclass(frozen=True, eq=False)
 class Update:
+    """The change that one run makes to one table's history: at most one new layer.
+
+    Make it with `of`, call `apply` and then `release` for each bucket, and last `finish`.
+    """
+
     folder: str
+    """The run's work folder."""
     catalog: Catalog
-    """As it will be."""
+    """The catalog after this run's files are added."""
     kept: list[Layer]
+    """The layers that stay as they are."""
     merged: list[Layer]
-    """Those that the new layer replaces."""
+    """The layers that the new layer replaces."""
     coded: list[CodedSpill]
     readings: list[Reading]
+    """The account of each chunk that this run read, in the order of files and rows."""
 
     @classmethod
     def of(cls, folder: str, before: Catalog, spills: Sequence[Spill]) -> Self:
+        """Work out the update from the catalog that `plan_changes` gave and the table's spills."""
         readings = [reading for spill in spills for reading in spill.readings]
-        readings.sort(key=lambda it: (it.file, it.piece.split, it.number))
+        readings.sort(key=lambda reading: (reading.file, reading.piece.split, reading.number))
         sources = {source.path: source for source in before.sources}
-        for path, group in groupby(readings, lambda it: it.file):
-            sources[path] = _read(
+        for path, group in groupby(readings, lambda reading: reading.file):
+            sources[path] = _with_readings(
                 sources.get(path, Source(path=path)), list(group), before.calendar
             )
         catalog = Catalog(**dict(before) | {"sources": list(sources.values())})
-        kept, merged = layers_to_keep(catalog, sum(it.piece.length for it in readings))
-        layers, old = list(kept), {path for layer in kept for path in layer.sources}
-        if sources.keys() - old:
+        kept, merged = layers_to_keep(catalog, sum(reading.piece.length for reading in readings))
+        layers = list(kept)
+        kept_paths = {path for layer in kept for path in layer.sources}
+        new_sources = [source for source in catalog.sources if source.path not in kept_paths]
+        if new_sources:
             layers.append(
                 Layer(
                     folder=f"{files.name(folder)}/history/{catalog.table}",
-                    sources=tuple(path for path in sources if path not in old),
+                    sources=tuple(source.path for source in new_sources),
                     labels=tuple(catalog.labels),
-                    events=sum(events_in(it) for path, it in sources.items() if path not in old),
+                    events=sum(map(events_in, new_sources)),
                 )
             )
-        labels = {label: code for code, label in enumerate(catalog.labels)}
+        label_codes = {label: code for code, label in enumerate(catalog.labels)}
         coded = [
             CodedSpill(
                 spill.files,
-                np.array([labels[label] for label in spill.labels], np.uint32),
+                np.array([label_codes[label] for label in spill.labels], np.uint32),
                 np.array([catalog.source_codes[path] for path in spill.paths], np.uint32),
             )
             for spill in spills
@@ -75,24 +86,24 @@ class Update:
 
     def apply(self, bucket: int, clock: Clock) -> Histories:
         """Write the bucket's new layer, and return all of its history."""
-        fresh = load_layers(self.folder, self.merged, self.catalog, bucket, clock)
-        if self._writes:
-            fresh.append(compact(self.coded, bucket, self.catalog))
+        new_layer_parts = load_layers(self.folder, self.merged, self.catalog, bucket, clock)
+        if self._adds_layer:
+            new_layer_parts.append(compact(self.coded, bucket, self.catalog))
         layers = load_layers(self.folder, self.kept, self.catalog, bucket, clock)
-        if fresh:
-            layers.append(merge_layers(fresh))
-            source = recoded(layers[-1].source, self._own_sources)
+        if new_layer_parts:
+            layers.append(merge_layers(new_layer_parts))
+            source = recoded(layers[-1].source, self._layer_source_codes)
             write_histories(self._new_folder, bucket, replace(layers[-1], source=source), clock)
         return merge_layers(layers)
 
     def release(self, bucket: int) -> None:
-        """Remove spills as they are used up, so that the history takes their room."""
+        """Remove the spill files that end with this bucket, to make room for the history."""
         for spill in self.coded:
             spill.files.release(bucket)
 
     def finish(self) -> Iterator[pa.Table]:
         """Store the catalog, and return the rejects of all the table's files."""
-        if self._writes:
+        if self._adds_layer:
             write_rejects(
                 self._new_folder, chain(self._rejects(self.merged), rejected_rows(self.readings))
             )
@@ -100,13 +111,13 @@ class Update:
         return self._rejects(self.catalog.layers)
 
     @cached_property
-    def _own_sources(self) -> list[int]:
-        """Each of the catalog's sources, as the new layer numbers it."""
-        own = {path: code for code, path in enumerate(self.catalog.layers[-1].sources)}
-        return [own.get(it.path, 0) for it in self.catalog.sources]
+    def _layer_source_codes(self) -> list[int]:
+        """The new layer's index for each of the catalog's sources."""
+        codes = {path: code for code, path in enumerate(self.catalog.layers[-1].sources)}
+        return [codes.get(source.path, 0) for source in self.catalog.sources]
 
     @property
-    def _writes(self) -> bool:
+    def _adds_layer(self) -> bool:
         return len(self.catalog.layers) > len(self.kept)
 
     @property
@@ -118,12 +129,15 @@ class Update:
             yield from stored_rejects(layer_folder(self.folder, layer), layer.sources)
 
 
-def _read(source: Source, readings: list[Reading], calendar: bool) -> Source:
-    survey = Survey.merge([it.survey for it in readings], calendar)
-    found = {
-        "pieces": [it.piece for it in readings],
+def _with_readings(source: Source, readings: list[Reading], calendar: bool) -> Source:
+    """Return a file's entry in the catalog, filled in from the readings of all its chunks."""
+    survey = Survey.merge([reading.survey for reading in readings], calendar)
+    contents = {
+        "pieces": [reading.piece for reading in readings],
         "days": list(map(tuple, survey.days.tolist())),
         "labels": survey.labels,
-        "text_features": sorted(frozenset().union(*(it.text_features for it in readings))),
+        "text_features": sorted(
+            frozenset().union(*(reading.text_features for reading in readings))
+        ),
     }
-    return source.model_copy(update=found)
+    return source.model_copy(update=contents)

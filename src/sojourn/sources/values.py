@@ -147,7 +147,7 @@ def without_unused(label: pa.DictionaryArray) -> pa.DictionaryArray:
 
 
 def as_feature(column: pa.Array) -> pa.Array:
-    """Return a feature as float64 if it is typed as numbers, null unless finite, or else as text."""
+    """Return a feature as float64, null unless finite, if it is typed as numbers; else as text."""
     column = plain(column)
     if not is_number(column):
         return as_text(column)

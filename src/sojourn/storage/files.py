@@ -1,4 +1,8 @@
-"""Files by path or URI."""
+"""File operations that work alike on a local disk and in an object store.
+
+A *location* is a path or a URI, which may end in `?options`. A *draft* is the hidden temporary file
+that a writer fills before the real file appears.
+"""
 
 import errno
 import json
@@ -24,7 +28,16 @@ Record = TypeVar("Record", bound=BaseModel)
 
 _LOCAL = fs.LocalFileSystem()
 _DRAFT = re.compile(r"(.*(/|\.json|\.html))?\.[0-9a-f]{32}\.tmp")
-_LASTING = "ENOENT", "ENOTDIR", "EISDIR", "ENAMETOOLONG", "ELOOP", "EACCES", "EPERM", "EINVAL"
+_PERMANENT_ERRORS = (
+    "ENOENT",
+    "ENOTDIR",
+    "EISDIR",
+    "ENAMETOOLONG",
+    "ELOOP",
+    "EACCES",
+    "EPERM",
+    "EINVAL",
+)
 # pyarrow gives S3's reason only as text, in an OSError like the one for a damaged file.
 _S3_OUTAGE = re.compile(
     r"AWS Error (NETWORK_CONNECTION|SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE"
@@ -33,7 +46,7 @@ _S3_OUTAGE = re.compile(
 
 
 def resolve(location: str) -> tuple[fs.FileSystem, str]:
-    """The file system of a path or URI, and the path within it."""
+    """Return the file system of a location, and the path within it."""
     if "://" in location:
         scheme, bucket, path, options, _ = urlsplit(location, allow_fragments=False)
         if scheme == "file":
@@ -44,7 +57,7 @@ def resolve(location: str) -> tuple[fs.FileSystem, str]:
 
 @cache
 def _remote(scheme: str, bucket: str, options: str) -> fs.FileSystem:
-    """Kept, since each new one opens its own connections and looks for credentials again."""
+    """Open a store once, since each new one makes its own connections and seeks credentials."""
     try:
         return fs.FileSystem.from_uri(f"{scheme}://{bucket}?{options}")[0]
     except ValueError as error:
@@ -52,33 +65,44 @@ def _remote(scheme: str, bucket: str, options: str) -> fs.FileSystem:
 
 
 def readers(location: str) -> int:
-    """How many threads should look at small files there. An object store is mostly waiting."""
+    """Return how many threads should look at small files there. A store mostly means waiting."""
     return 1 if resolve(location)[0] is _LOCAL else 16
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether the disk, network or store failed. Then no path or file is to blame."""
+    """Return whether the disk, network or store failed, so that no path or file is to blame."""
     if isinstance(error, OSError) and error.errno:
-        return errno.errorcode.get(error.errno) not in _LASTING
+        return errno.errorcode.get(error.errno) not in _PERMANENT_ERRORS
     return isinstance(error, OSError) and bool(_S3_OUTAGE.search(str(error)))
 
 
 def join(location: str, *names: str) -> str:
-    """A place inside a folder. A URI keeps its options at the end."""
-    folder, mark, options = location.partition("?") if "://" in location else (location, "", "")
-    return posixpath.join(folder, *names) + mark + options
+    """Return a location inside a folder. A URI keeps its options at the end."""
+    folder, options = _split_options(location)
+    return posixpath.join(folder, *names) + options
 
 
 def parent(location: str) -> str:
-    folder, mark, options = location.partition("?") if "://" in location else (location, "", "")
-    return posixpath.dirname(folder.rstrip("/")) + mark + options
+    """Return the folder that holds a location. A URI keeps its options at the end."""
+    folder, options = _split_options(location)
+    return posixpath.dirname(folder.rstrip("/")) + options
+
+
+def _split_options(location: str) -> tuple[str, str]:
+    """Split a URI before its question mark. A local path has no options."""
+    if "://" not in location:
+        return location, ""
+    folder, mark, options = location.partition("?")
+    return folder, mark + options
 
 
 def name(location: str) -> str:
+    """Return the last part of a location's path."""
     return posixpath.basename(resolve(location)[1].rstrip("/"))
 
 
 def size(location: str) -> int:
+    """Return a file's size in bytes, or 0 if it is absent."""
     system, path = resolve(location)
     return system.get_file_info(path).size or 0
 
@@ -89,25 +113,30 @@ def exists(location: str) -> bool:
 
 
 def list_folder(location: str) -> list[str]:
-    """The names in a folder, sorted; none if it is absent. Drafts and the like are hidden."""
+    """Return the sorted names in a folder, but for hidden ones. An absent folder has none."""
     return sorted(name for name in _names(location) if not name.startswith("."))
 
 
 def _names(location: str) -> list[str]:
     system, path = resolve(location)
     return [
-        it.base_name for it in system.get_file_info(fs.FileSelector(path, allow_not_found=True))
+        entry.base_name
+        for entry in system.get_file_info(fs.FileSelector(path, allow_not_found=True))
     ]
 
 
 def open_file(location: str) -> pa.NativeFile:
+    """Open a file for reading, with random access."""
     system, path = resolve(location)
     return system.open_input_file(path)
 
 
 @contextmanager
 def create_file(location: str) -> Iterator[pa.NativeFile]:
-    """The file appears whole or not at all, even if a task and its retry write it at once."""
+    """Open a file for writing.
+
+    It appears whole or not at all, even if a task and its retry write it at once.
+    """
     system, path = resolve(location)
     # pyarrow cannot abandon an upload: closing or dropping the stream publishes what it holds.
     folder = posixpath.dirname(path) if system is _LOCAL else tempfile.gettempdir()
@@ -128,33 +157,42 @@ def create_file(location: str) -> Iterator[pa.NativeFile]:
 
 
 def remove_drafts(location: str) -> None:
-    """Those that killed writers left in a folder."""
+    """Remove the drafts that killed writers left in a folder."""
     for draft in filter(_DRAFT.fullmatch, _names(location)):
         remove_file(join(location, draft))
 
 
 def remove_folder(location: str) -> None:
+    """Remove a folder and all that is in it, if it exists."""
     system, path = resolve(location)
     with suppress(FileNotFoundError):
         system.delete_dir(path)
 
 
 def remove_file(location: str) -> None:
+    """Remove a file, if it exists."""
     system, path = resolve(location)
     with suppress(FileNotFoundError):
         system.delete_file(path)
 
 
 def remove_matching(location: str, chosen: Callable[[str], bool]) -> None:
-    """Remove the files whose paths in a folder are chosen, drafts, and the folders left empty."""
+    """Remove the chosen files below a folder, all drafts, and the folders left empty.
+
+    `chosen` is given each file's path relative to the folder.
+    """
     system, path = resolve(location)
-    found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
-    left = [it.path for it in found if it.is_file and not chosen(it.path[len(path) + 1 :])]
-    left = [file for file in left if not _DRAFT.fullmatch(file)]
-    for file in {it.path for it in found if it.is_file}.difference(left):
+    entries = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
+    kept = [
+        entry.path for entry in entries if entry.is_file and not chosen(entry.path[len(path) + 1 :])
+    ]
+    kept = [file for file in kept if not _DRAFT.fullmatch(file)]
+    for file in {entry.path for entry in entries if entry.is_file}.difference(kept):
         system.delete_file(file)
-    for folder in sorted([path, *(it.path for it in found if not it.is_file)], reverse=True):
-        if not any(file.startswith(folder + "/") for file in left):
+    for folder in sorted(
+        [path, *(entry.path for entry in entries if not entry.is_file)], reverse=True
+    ):
+        if not any(file.startswith(folder + "/") for file in kept):
             with suppress(FileNotFoundError):
                 system.delete_dir(folder)
 
@@ -169,6 +207,7 @@ def flush_folder(location: str) -> None:
 
 
 def copy_folder(source: str, target: str) -> None:
+    """Copy the files of a folder that has no subfolders."""
     for file in list_folder(source):
         with open_file(join(source, file)) as original, create_file(join(target, file)) as copy:
             copy.upload(original)
@@ -193,7 +232,10 @@ def read_json(location: str) -> Any:
 
 
 def read_record(location: str, kind: type[Record]) -> Record:
-    """One of our own JSON files. Its `version` field says which formats this release reads."""
+    """Read one of sojourn's own JSON files as the model `kind`.
+
+    The model's `version` field says which formats this release reads.
+    """
     try:
         return kind.model_validate(read_json(location))
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""The tables that users read: a folder of Parquet files each."""
+"""Writing and reading the tables of results, each of which is a folder of Parquet files."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -16,7 +16,7 @@ _SCAN_ROWS = 250_000
 
 
 def write_table(folder: str, name: str, pieces: Iterable[pa.Table], part: int = 0) -> None:
-    """Write one file of a table. With no pieces, there is no file."""
+    """Write file number `part` of the table `name`. With no pieces, there is no file."""
     pieces = iter(pieces)
     if (first := next(pieces, None)) is None:
         return
@@ -38,6 +38,7 @@ def write_table(folder: str, name: str, pieces: Iterable[pa.Table], part: int = 
 
 
 def read_table(folder: str, name: str) -> pa.Table:
+    """Read all the files of the table `name` into memory."""
     parts = []
     for part in files.list_folder(files.join(folder, name)):
         with files.open_file(files.join(folder, name, part)) as file:
@@ -46,7 +47,7 @@ def read_table(folder: str, name: str) -> pa.Table:
 
 
 def scan_table(folder: str, name: str) -> Iterator[pa.Table]:
-    """The same, a piece at a time. The first is empty, and so gives the columns of any table."""
+    """Yield a table a piece at a time. The first is empty, so even no rows give the columns."""
     for part in files.list_folder(files.join(folder, name)):
         with files.open_file(files.join(folder, name, part)) as file:
             parquet = pq.ParquetFile(file)
@@ -55,18 +56,21 @@ def scan_table(folder: str, name: str) -> Iterator[pa.Table]:
 
 
 def empty_table(schema: pa.Schema) -> pa.Table:
-    """A table with no rows. Unlike `schema.empty_table`, it imports no pandas."""
+    """Return a table with no rows. Unlike `schema.empty_table`, this imports no pandas."""
     return pa.Table.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
 
 
 def text_column(codes: Ints, names: Sequence[str] | pa.Array) -> pa.Array:
-    """Repeated text, which Parquet stores without looking at every row."""
+    """Return `names[codes]` as a dictionary, which Parquet stores without looking at every row."""
     names = names if isinstance(names, pa.Array) else pa.array(names, pa.string())
     return pa.DictionaryArray.from_arrays(codes.astype(np.int32, copy=False), names, safe=False)
 
 
 def time_column(positions: Floats, clock: Clock) -> pa.Array:
-    """Dates for calendar periods, timestamps in continuous time, or the input's own numbers."""
+    """Return positions on the model's axis as a column for people to read.
+
+    It holds dates for calendar periods, timestamps in continuous time, or the input's own numbers.
+    """
     if not clock.continuous:
         return pa.array(clock.names(positions.astype(np.int64)))
     if clock.timezone:
@@ -75,7 +79,7 @@ def time_column(positions: Floats, clock: Clock) -> pa.Array:
 
 
 def statistics_table(users: Users, summary: Summary) -> pa.Table:
-    """One wide row per user, with a column of counts for each allowed move."""
+    """Return one wide row per user, with a column of counts for each allowed move."""
     states, statistics, clock = summary.states, users.statistics, summary.window.clock
     return pa.table(
         {

@@ -1,4 +1,4 @@
-"""Two layers of a history as one."""
+"""Merging the events of two layers of a history, user by user."""
 
 import numpy as np
 
@@ -8,34 +8,40 @@ from sojourn.kernels.jit import kernel
 
 @kernel
 def interleave(
-    offsets: Ints,
-    time: Floats,
-    users: Ints,
-    more_offsets: Ints,
-    more_time: Floats,
-    more_users: Ints,
+    large_offsets: Ints,
+    large_time: Floats,
+    large_users: Ints,
+    small_offsets: Ints,
+    small_time: Floats,
+    small_users: Ints,
 ) -> tuple[Ints, Floats, Ints]:
-    """Each merged user is `users[u]` of one layer and `more_users[u]` of the other, or -1.
+    """Merge each user's events from a large and a small layer, in time order.
 
-    Returns offsets, times, and each event's place in the two layers laid end to end.
+    Merged user u is `large_users[u]` of one layer and `small_users[u]` of the other, with -1 where
+    the user is absent. At equal times the large layer's events come first.
+
+    Returns the merged offsets and times, and each event's row in the two layers laid end to end.
     """
-    bounds = np.zeros(len(users) + 1, np.int64)
-    merged = np.empty(len(time) + len(more_time))
-    order = np.empty(len(merged), np.uint32)
+    offsets = np.zeros(len(large_users) + 1, np.int64)
+    time = np.empty(len(large_time) + len(small_time))
+    order = np.empty(len(time), np.uint32)
     at = 0
-    for user in range(len(users)):
-        one, other = users[user], more_users[user]
-        row, stop = (offsets[one], offsets[one + 1]) if one >= 0 else (0, 0)
-        more, more_stop = (more_offsets[other], more_offsets[other + 1]) if other >= 0 else (0, 0)
-        for extra in range(more, more_stop):
-            while row < stop and time[row] <= more_time[extra]:
-                merged[at], order[at] = time[row], row
-                at, row = at + 1, row + 1
-            merged[at], order[at] = more_time[extra], len(time) + extra
+    for user in range(len(large_users)):
+        large_user, small_user = large_users[user], small_users[user]
+        large_row = large_stop = small_start = small_stop = 0
+        if large_user >= 0:
+            large_row, large_stop = large_offsets[large_user], large_offsets[large_user + 1]
+        if small_user >= 0:
+            small_start, small_stop = small_offsets[small_user], small_offsets[small_user + 1]
+        for small_row in range(small_start, small_stop):
+            while large_row < large_stop and large_time[large_row] <= small_time[small_row]:
+                time[at], order[at] = large_time[large_row], large_row
+                at, large_row = at + 1, large_row + 1
+            time[at], order[at] = small_time[small_row], len(large_time) + small_row
             at += 1
-        for step in range(stop - row):
-            merged[np.uint64(at + step)] = time[np.uint64(row + step)]
-            order[np.uint64(at + step)] = row + step
-        at += stop - row
-        bounds[user + 1] = at
-    return bounds, merged, order
+        for step in range(large_stop - large_row):
+            time[np.uint64(at + step)] = large_time[np.uint64(large_row + step)]
+            order[np.uint64(at + step)] = large_row + step
+        at += large_stop - large_row
+        offsets[user + 1] = at
+    return offsets, time, order

@@ -1,4 +1,8 @@
-"""Paths and events, laid out with one entry for each period of each user."""
+"""Paths and events, laid out as sequences: one *entry* for each period of each user.
+
+The kernels take the indices of some `users`, and `bounds`: the i-th of those users has the entries
+from `bounds[i]` up to `bounds[i + 1]`.
+"""
 
 import numpy as np
 
@@ -6,9 +10,13 @@ from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.kernels.events.paths import Axis, Paths, last_up_to
 from sojourn.kernels.jit import kernel
 
+_MAX_DAYS = 255
+"""A count of days stops at the largest uint8."""
+
 
 @kernel
 def expand_paths(paths: Paths, users: Ints, bounds: Ints) -> Ints:
+    """Return the state that the user is in at each entry, as uint8."""
     offsets, position, state, end = paths
     states = np.empty(bounds[-1], np.uint8)
     for row in range(len(users)):
@@ -27,28 +35,36 @@ def place_events(
     time: Floats,
     counted: Bools,
     users: Ints,
-    first: Ints,
+    first_period: Ints,
     bounds: Ints,
     axis: Axis,
     midnights: Floats,
 ) -> tuple[Ints, Ints]:
-    """The distinct days in each entry, and each event's entry or -1, for the events of `users`.
+    """Find the entry in which each event of `users` falls, and count each entry's active days.
 
-    `counted` and the second result begin at the first user's events. With no `midnights`, every
-    distinct time is a day.
+    `offsets` and `time` are a bucket's events. `counted` says which events to place, beginning at
+    the first user's first event. `first_period` is the period of each user's first entry.
+    `midnights` are the starts of days; with none, every distinct time is a day.
+
+    Returns the number of distinct days in each entry and, aligned with `counted`, each event's
+    entry or -1.
     """
-    starts, base = axis.starts, offsets[users[0]]
-    pace = (len(starts) - 1) / (starts[-1] - starts[0])
-    daily = (len(midnights) - 1) / (midnights[-1] - midnights[0]) if len(midnights) else 0.0
-    days, entry = np.zeros(bounds[-1], np.uint8), np.full(len(counted), -1, np.int64)
+    starts = axis.starts
+    first_event = offsets[users[0]]
+    period_density = (len(starts) - 1) / (starts[-1] - starts[0])
+    day_density = (len(midnights) - 1) / (midnights[-1] - midnights[0]) if len(midnights) else 0.0
+    days = np.zeros(bounds[-1], np.uint8)
+    entry = np.full(len(counted), -1, np.int64)
     for row in range(len(users)):
-        shift, last = bounds[row] + int(axis.first_period) - first[row], -np.inf
+        shift = bounds[row] + int(axis.first_period) - first_period[row]
+        previous_day = -np.inf
         for event in range(offsets[users[row]], offsets[users[row] + 1]):
             instant = time[event]
-            if axis.first <= instant < axis.as_of and counted[event - base]:
-                at = shift + last_up_to(starts, pace, instant)
+            if axis.first <= instant < axis.as_of and counted[event - first_event]:
+                at = shift + last_up_to(starts, period_density, instant)
                 if bounds[row] <= at < bounds[row + 1]:
-                    day = last_up_to(midnights, daily, instant) if len(midnights) else instant
-                    days[at] += (day != last) & (days[at] < 255)
-                    entry[event - base], last = at, day
+                    day = last_up_to(midnights, day_density, instant) if len(midnights) else instant
+                    days[at] += (day != previous_day) & (days[at] < _MAX_DAYS)
+                    entry[event - first_event] = at
+                    previous_day = day
     return days, entry
