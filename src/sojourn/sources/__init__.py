@@ -15,7 +15,7 @@ To add an origin that is not a file, as `memory` and `postgres` do:
 
 1. Write a function that copies its rows to one Arrow file with `storage.batches.write_batches`.
 2. Add the keys that select it to `core.sections.Table`, with defaults, and to its `_one_origin`.
-3. Call it in `pipelines.summarize._tables`, which points the table's `path` at the copy.
+3. Call it in `pipelines.summarize._as_files`, which points the table's `path` at the copy.
 """
 
 from sojourn.sources.events import Events
