@@ -8,11 +8,11 @@ import time
 
 import lightgbm
 import numpy as np
-from states_data import LOGS
+from states_data import EVERYONE, LOGS
 
 from sojourn.core.graph import Graph
 from sojourn.inference import fit
-from sojourn.models.renewal.fit import fit_renewal
+from sojourn.models.renewal.fit.fitting import fit_renewal
 
 TRAINING_ROWS = 300_000
 
@@ -102,9 +102,9 @@ def describer(past, size, features):
     return describe
 
 
-def compare(sample, graph, options, horizon, cut, method):
+def compare(snapshot, graph, options, horizon, cut, method):
     """Log loss per user and period, the error of the totals by state, and CPU seconds."""
-    sequences, past = sample.sequences, sample.before(cut)
+    sequences, past = snapshot.sample(*EVERYONE).sequences, snapshot.at(cut).sample(*EVERYONE)
     users = sequences.first < cut
     entries = (sequences.offsets[:-1] + cut - sequences.first)[users, None] + np.arange(horizon)
     actual = np.eye(len(graph.states), dtype=bool)[sequences.states[entries]]
@@ -121,12 +121,13 @@ def main(wanted):
     for name, (load, horizon, cuts) in LOGS.items():
         if wanted and not any(it in name for it in wanted):
             continue
-        sample, states, options = load()
+        snapshot, states, options = load()
+        sample = snapshot.sample(*EVERYONE)
         graph = Graph(states, np.ones((len(states), len(states)), bool), continuous=False)
         end, cells = int(sample.sequences.end.max()), []
         renewal(sample[:50], graph, options, 1)  # Compiling is not timed.
         for method in paper, boosted, renewal:
-            scores = [compare(sample, graph, options, horizon, end - it, method) for it in cuts]
+            scores = [compare(snapshot, graph, options, horizon, end - it, method) for it in cuts]
             cells.append("{:.4f} / {:.3f} / {:.1f} s".format(*np.mean(scores, axis=0)))
         print(f"| {name} | {horizon} | {len(cuts)} | {' | '.join(cells)} |", flush=True)
 

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 import sojourn
-from sojourn.sessions.snapshot import Snapshot
 
 ROOT = Path(__file__).parents[1]
 START = np.datetime64("2021-01-01")
+EVERYONE = 10**6, 10**8
 
 
 def subscription_log(users, days, seed):
@@ -62,10 +62,9 @@ def subscription_log(users, days, seed):
 
 
 def replay(job, log=None, as_of=None):
-    """All the users of a job, its states, and the features that it names."""
+    """A snapshot of all the users of a job, its states, and its model's options."""
     run = sojourn.summarize(job, log, as_of=as_of)
-    sample = Snapshot.of(run.work, run.job, run.summary.window).sample(10**6, 10**8)
-    return sample, tuple(run.manifest.states), run.job.model
+    return run.snapshot.subset(*EVERYONE), tuple(run.manifest.states), run.job.model
 
 
 def example(path, **model):

@@ -9,7 +9,7 @@ from sojourn.core.sections import ModelOptions
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.core.time import Clock
-from sojourn.models.renewal.fit import fit_renewal
+from sojourn.models.renewal.fit.fitting import fit_renewal
 
 # States, period, users, periods of past, steps ahead, and users forecast.
 SHAPES = [

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sojourn.core.job_file import load_job
 from sojourn.pipelines.ledger import resume
+from sojourn.storage.job_file import load_job
 
 from logs import AS_OF, Log, write_job
 from measure import DATA, SOJOURN, clear_output, compare, print_header, print_row, run_once

@@ -1,6 +1,6 @@
 """Forecasts of real activity logs: the log, the period, the horizon and each as_of."""
 
-from sojourn.core.job_file import load_job
+from sojourn.storage.job_file import load_job
 
 from measure import EXAMPLES
 

@@ -11,6 +11,7 @@ import sys
 import time
 import tomllib
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,8 @@ from sojourn.core.graph import Graph
 from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.evaluation.held_out import cross_validate
+from sojourn.models.family import family_named
+from sojourn.models.training import Training
 
 HERE = Path(__file__).parent
 FOLDS = 10
@@ -95,7 +98,10 @@ def held_out_likelihood(data, model):
     """The mean over users, whose fold is their position in the file modulo 10."""
     users, graph = data.summarize()
     folds = np.arange(len(users)) % FOLDS
-    return cross_validate([lambda: users], graph, data.options(model), FOLDS, lambda _: folds).mean
+    options, everyone = data.options(model), [lambda: users]
+    training = Training(everyone, everyone[0], graph, True, users.exposure.sum(axis=0), [], None)
+    fit = partial(family_named(model["family"]).fit, options=options)
+    return cross_validate(fit, training, everyone, FOLDS, lambda _: folds).mean
 
 
 def state_log_loss(data, model, known_to, target):

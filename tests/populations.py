@@ -109,3 +109,12 @@ def paper_factor(counts, exposure, alpha, beta, continuous):
         normaliser = alpha * np.log(beta) - gammaln(alpha)
         return gammaln(alpha + counts) - (alpha + counts) * np.log(beta + exposure) + normaliser
     return betaln(alpha + counts, beta + exposure - counts) - betaln(alpha, beta)
+
+
+def cut_short(users, period):
+    """Made-up users who began before a period, without their entries from then on."""
+    past = users.sequences
+    kept = np.flatnonzero(past.first < period)
+    shorter = past.shortened(kept, (np.minimum(past.end, period) - past.first)[kept])
+    features = {name: values[kept] for name, values in users.features.items()}
+    return Statistics.of_sequences(shorter, users.counts.shape[1], users.key[kept], features)

@@ -12,7 +12,7 @@ from pyarrow import csv
 
 import sojourn
 from sojourn.core.config import Job
-from sojourn.core.job_file import load_job, section_type
+from sojourn.storage.job_file import load_job, section_type
 
 from support import ROOT, make_job
 

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from sojourn.core.config import Job
-    from sojourn.core.job_file import JobLike
     from sojourn.core.time import When
     from sojourn.pipelines.backtest import Backtest
     from sojourn.pipelines.check import Check
     from sojourn.pipelines.guessing import Draft
-    from sojourn.storage.runs import Run
+    from sojourn.runs import Run
+    from sojourn.storage.job_file import JobLike
 
     Location = str | PathLike[str]
 
@@ -67,8 +67,8 @@ def check(
             On a numeric time axis it is a number. By default it is where the data end.
         user: The id of one user, whose story is then told instead of the counts.
     """
-    from sojourn.core.job_file import load_job
     from sojourn.pipelines.check import check
+    from sojourn.storage.job_file import load_job
 
     user_id = None if user is None else str(user)
     return check(load_job(job), _in_memory(events, users), as_of, user_id)
@@ -203,8 +203,8 @@ def evaluate(
         folds: How many groups of users to hold out in turn.
         model: The path of a saved model.json, which is then scored on all the users instead.
     """
-    from sojourn.core.job_file import load_job
     from sojourn.pipelines.evaluate import evaluate
+    from sojourn.storage.job_file import load_job
 
     model_file = None if model is None else fspath(model)
     return evaluate(load_job(job), _in_memory(events, users), as_of, folds, model_file)
@@ -231,8 +231,8 @@ def backtest(
             `forecast`, or else four are picked.
         forecast: The path of a file with a forecast of your own, which is scored as well.
     """
-    from sojourn.core.job_file import load_job
     from sojourn.pipelines.backtest import backtest
+    from sojourn.storage.job_file import load_job
 
     forecast_file = None if forecast is None else fspath(forecast)
     return backtest(load_job(job), _in_memory(events, users), as_of, cutoffs, forecast_file)
@@ -245,7 +245,7 @@ def read(output: Location, table: str) -> pa.Table:
         output: A job's `[output].path`.
         table: The table's name, such as "totals" or "users".
     """
-    from sojourn.storage.runs import read_latest
+    from sojourn.runs import read_latest
 
     if latest := read_latest(fspath(output)):
         return latest.table(table)
@@ -284,7 +284,7 @@ def _in_memory(events: object, users: object) -> dict[str, object]:
 @contextmanager
 def _locked_job(job: JobLike) -> Iterator[Job]:
     """Load the job, and keep other runs from writing to its output during the block."""
-    from sojourn.core.job_file import load_job
+    from sojourn.storage.job_file import load_job
     from sojourn.storage.locking import locked
 
     checked = load_job(job)
@@ -296,7 +296,7 @@ def _locked_job(job: JobLike) -> Iterator[Job]:
 def _resumed(job: JobLike | Run, as_of: When | None) -> Iterator[Run]:
     """The run to go on with, as given or as found in the job's output. That output is locked."""
     from sojourn.pipelines.ledger import resume
-    from sojourn.storage.runs import Run
+    from sojourn.runs import Run
 
     if isinstance(job, Run) and as_of is not None:
         raise ConfigError("A run keeps the as_of that it was summarized with. Pass as_of there.")

@@ -15,8 +15,8 @@ from sojourn.core.errors import ConfigError
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from sojourn.core.job_file import JobLike
     from sojourn.core.time import When
+    from sojourn.storage.job_file import JobLike
 
     Source = str | PathLike[str] | dict[str, Any]
 
@@ -130,9 +130,9 @@ def learn(job: JobLike, events: object = None, *, as_of: When | None = None) -> 
 
     The result is the network as a dict, which the other functions here take. Nothing is published.
     """
-    from sojourn.core.job_file import load_job
     from sojourn.pipelines.fit import fit
     from sojourn.pipelines.summarize import summarize
+    from sojourn.storage.job_file import load_job
 
     checked = load_job(job)
     if not checked.is_network:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import sojourn
 from sojourn.core.config import Job
-from sojourn.core.job_file import load_job, section_type
+from sojourn.storage.job_file import load_job, section_type
 
 from support import make_job
 

@@ -16,11 +16,12 @@ from sojourn.core.sections import ModelOptions
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.core.time import Clock
-from sojourn.models.drift import load_drift
-from sojourn.models.drift.fit import fit_drift
+from sojourn.models.drift.fit.fitting import fit_drift
 from sojourn.models.drift.fit.likelihood import Likelihood
+from sojourn.models.drift.loading import load_drift
 from sojourn.models.drift.structure import Panel, Structure
 
+from populations import cut_short
 from support import make_job
 
 GRAPH = Graph(("active", "inactive"), np.ones((2, 2), bool), False)
@@ -173,7 +174,7 @@ def test_neither_threads_nor_the_order_of_users_change_the_fit():
 
 def test_a_warm_start_reaches_the_same_forecast(sample, model):
     options = ModelOptions(period="month")
-    warm = fit_drift(sample, GRAPH, options, start=fit_drift(sample.before(25), GRAPH, options))
+    warm = fit_drift(sample, GRAPH, options, start=fit_drift(cut_short(sample, 25), GRAPH, options))
     ours, theirs = (it.posterior(sample).distribution([1, 6]) for it in (warm, model))
     np.testing.assert_allclose(ours, theirs, atol=0.01)
 

@@ -18,12 +18,13 @@ from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.core.time import Clock
 from sojourn.inference.logistic import Logistic
-from sojourn.models.renewal import load_renewal
 from sojourn.models.renewal.anniversaries import anniversary_kinds
-from sojourn.models.renewal.fit import fit_renewal
+from sojourn.models.renewal.fit.fitting import fit_renewal
+from sojourn.models.renewal.loading import load_renewal
 from sojourn.models.renewal.moves import Moves
 from sojourn.sessions.snapshot import Snapshot
 
+from populations import cut_short
 from support import example_job
 
 EPOCH = date(1970, 1, 1)
@@ -107,7 +108,7 @@ def test_the_forecast_is_the_sum_over_all_futures_of_the_fitted_regressions(user
     for state in range(3):
         reached = (np.cumsum(futures == state, axis=1) > 0) | (past[-1] == state)
         assert belief.reach(f"s{state}", horizons)[0] == pytest.approx(chance @ reached, abs=1e-5)
-    longer = lived.before(int(one.sequences.end[0]) + 1)[:: len(futures) // 3]
+    longer = cut_short(lived, int(one.sequences.end[0]) + 1)[:: len(futures) // 3]
     assert np.exp(model.score(longer) - model.score(one)) == pytest.approx(expected[0], abs=1e-5)
 
 
@@ -164,7 +165,7 @@ def test_the_spike_and_the_feature_that_matters_are_found(model):
 
 
 def test_a_warm_start_or_threads_change_no_forecast(users, model):
-    earlier = users.before(630)
+    earlier = cut_short(users, 630)
     cold, warm = fitted(earlier, threads=1), fitted(earlier, start=model, threads=2)
     expected = cold.posterior(earlier).distribution([1, 6])
     assert np.abs(warm.posterior(earlier).distribution([1, 6]) - expected).mean() < 0.001

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sojourn
-from sojourn.core.job_file import load_job
+from sojourn.storage.job_file import load_job
 
 from support import shared, statistics_by_user
 

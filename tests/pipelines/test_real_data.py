@@ -99,6 +99,6 @@ def test_cohort_shares_under_censoring_follow_kaplan_meier():
 
 
 def test_every_example_job_is_valid():
-    from sojourn.core.job_file import load_job
+    from sojourn.storage.job_file import load_job
 
     assert len([load_job(path) for path in (ROOT / "examples").glob("*.toml")]) >= 8

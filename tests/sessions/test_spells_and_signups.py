@@ -142,8 +142,9 @@ def test_a_sample_is_the_same_for_any_buckets_and_can_be_wound_back():
         job = make_job(input={"user": "user_id"}, engine={"buckets": buckets})
         run = sojourn.summarize(job, log, as_of=as_of)
         replay = Snapshot.of(run.work, run.job, run.summary.window)
-        samples.append((replay.sample(100, 10**6), replay.sample(10**6, 10**6)))
+        samples.append((replay.sample(100, 10**6), replay, run))
     np.testing.assert_equal(vars(samples[0][0].sequences), vars(samples[1][0].sequences))
-    wound_back, then = samples[1][1].before(int(run.summary.window.end)), samples[2][1]
+    wound_back = samples[1][1].at(int(run.summary.window.end)).sample(10**6, 10**6)
+    then = replay.sample(10**6, 10**6)
     for name in ("counts", "exposure", "state", "key"):
         np.testing.assert_equal(getattr(wound_back, name), getattr(then, name))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from sojourn.pipelines.backtest import Backtest
     from sojourn.pipelines.check import Check
-    from sojourn.storage.runs import Run
+    from sojourn.runs import Run
 
 _MOST_NOTES_PER_STAGE = 4
 _MOST_ROWS = 4_000

@@ -47,7 +47,7 @@ def load_job_and_beam(path: Path) -> Job:
     A job that names a runner or a cluster may need any part of Beam, so for such a job the first
     stage imports Beam in the ordinary way.
     """
-    from sojourn.core.job_file import load_job
+    from sojourn.storage.job_file import load_job
 
     job = load_job(path)
     if not job.engine.beam and not job.engine.scheduler:

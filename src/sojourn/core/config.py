@@ -10,7 +10,6 @@ from sojourn.core.limits import MAX_HORIZON, MAX_SPAN_DAYS, MAX_VARIABLES
 from sojourn.core.sections import (
     DAYS_PER_UNIT,
     PERIODS_PER_YEAR,
-    SEQUENTIAL,
     CalendarPeriod,
     Engine,
     ForecastOptions,
@@ -19,13 +18,13 @@ from sojourn.core.sections import (
     Input,
     MainStates,
     ModelOptions,
-    NetworkInput,
     OtherVariable,
     Output,
     Section,
     States,
     Table,
     UsersTable,
+    VariableInput,
 )
 
 
@@ -46,13 +45,17 @@ class Job(Section):
         theirs = self.users.features if self.users else ()
         wanted = [*self.model.features, *filter(None, [self.forecast.split])]
         ours = tuple(name for name in dict.fromkeys(wanted) if name not in theirs)
-        main = NetworkInput(name="input", **dict(self.input)) if self.variables else self.input
+        main = VariableInput(name="input", **dict(self.input)) if self.variables else self.input
         tables: dict[str, tuple[Table, tuple[str, ...]]] = {"input": (main, ours)}
         if self.users:
             tables["users"] = self.users, theirs
         for part in self.parts.values():
             tables.setdefault(part.input.section, (part.input, ()))
         return tables
+
+    def reads_log(self, table: str) -> bool:
+        """Whether one of `tables` has the rows of `[input]`, as a variable with no path does."""
+        return table != "users" and self.tables[table][0].path == self.input.path
 
     @property
     def is_network(self) -> bool:
@@ -72,7 +75,7 @@ class Job(Section):
                 table |= {"where": {}, "database": None, "query": None, "sheet": ()}
                 table["time_format"] = "number" if self.input.numeric else None
             table |= dict.fromkeys(["amount", "amount_per", "event_id"])
-            source = NetworkInput(**table | own | {"follow_up": "as_of"})
+            source = VariableInput(**table | own | {"follow_up": "as_of"})
             changes = {"input": source, "states": MainStates(name=name, **rules)}
             parts[name] = self.model_copy(update=changes | {"variables": {}, "users": None})
         return parts
@@ -195,18 +198,15 @@ class Job(Section):
             )
         if not source.numeric and isinstance(period, float):
             raise ValueError('a number as [model].period needs time_format = "number" in [input]')
-        family = self.model.family
-        if family in ("dirichlet", *SEQUENTIAL) and self.model.continuous:
-            raise ValueError(f'family = "{family}" needs periods. In continuous time use "mixture"')
-        if family in SEQUENTIAL and (self.model.segments != 1 or not self.forecast.past):
-            raise ValueError(f'family = "{family}" has no segments, and needs each user\'s past')
-        if family == "drift" and not self.is_activity:
-            raise ValueError('family = "drift" is for plain activity. For states use "renewal"')
         self._check_states("[input]", "[states]")
         self._check_variables()
-        if self.is_network:
-            self._check_network()
-        elif self.forecast.combinations or self.states.initial or self.states.parents:
+        if self.is_network and not self.model.continuous:
+            raise ValueError(
+                '[variables] and visits make a network, which needs period = "continuous". '
+                "With periods, make one state of them with [states].join"
+            )
+        network_keys = self.forecast.combinations or self.states.initial or self.states.parents
+        if network_keys and not self.is_network:
             raise ValueError("combinations, initial and parents are for networks. Add [variables]")
         _ = self.user_horizons
         if source.surviving and (len(self.tables) > 1 or source.payload or self.model.continuous):
@@ -239,25 +239,6 @@ class Job(Section):
         if states.timed and states.observed != "visits":
             raise ValueError(f'`timed` in {rules} needs observed = "visits"')
         _ = self.timeout
-
-    def _check_network(self) -> None:
-        model, asked = self.model, self.forecast
-        if not model.continuous:
-            raise ValueError(
-                '[variables] and visits make a network, which needs period = "continuous". '
-                "With periods, make one state of them with [states].join"
-            )
-        if (
-            model.segments != 1
-            or self.options.features
-            or asked.time_in_state
-            or asked.reach
-            or asked.rates
-            or not asked.past
-        ):
-            raise ValueError(
-                "a network has no segments, features, reach, time_in_state, rates or past"
-            )
 
     def _check_variables(self) -> None:
         if self.states.name in self.variables:

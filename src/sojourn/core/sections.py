@@ -48,9 +48,6 @@ TO = "\tto"
 STATUS = "\tstatus"
 PAYLOAD = END, AMOUNT, EVENT_ID, TO, STATUS
 
-SEQUENTIAL = ("drift", "renewal")
-"""The families that learn from sequences, and so are fitted to a bounded sample of users."""
-
 PERIODS_PER_YEAR = {"day": 365.25, "week": 365.25 / 7, "month": 12, "quarter": 4, "year": 1}
 DAYS_PER_UNIT = {"s": 1 / 86400, "m": 1 / 1440, "h": 1 / 24, "d": 1.0, "w": 7.0}
 
@@ -216,7 +213,7 @@ class Input(Table):
         return self
 
 
-class NetworkInput(Input):
+class VariableInput(Input):
     """The table of one of several variables. A `Job` makes these; no job file holds one."""
 
     name: str
@@ -300,7 +297,8 @@ class ModelOptions(Section):
     """`[model]`: the period, and the model to fit."""
 
     period: CalendarPeriod | Literal["continuous"] | Positive
-    family: Literal["auto", "markov", "dirichlet", "mixture", "drift", "renewal"] = "auto"
+    family: Name = "auto"
+    """Or a name in the registry of families, against which `load_job` checks the job."""
     segments: Annotated[int, Field(ge=1, le=MAX_SEGMENTS)] | Literal["auto"] = 1
     features: tuple[Name, ...] = ()
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0

@@ -66,15 +66,6 @@ class Statistics:
         exposure = counts.sum(axis=2, dtype=np.float64)
         return cls(counts.astype(np.int32), exposure, now, key, features, sequences)
 
-    def before(self, period: int) -> Self:
-        """The users who began before a period, as they stood then. Features stay as they are."""
-        assert self.sequences
-        users = np.flatnonzero(self.sequences.first < period)
-        lengths = (np.minimum(self.sequences.end, period) - self.sequences.first)[users]
-        features = {name: values[users] for name, values in self.features.items()}
-        shorter = self.sequences.shortened(users, lengths)
-        return self.of_sequences(shorter, self.counts.shape[1], self.key[users], features)
-
     def __len__(self) -> int:
         return len(self.state)
 

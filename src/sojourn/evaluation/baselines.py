@@ -1,45 +1,62 @@
 """What people forecast with when they have a spreadsheet."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sojourn.core.arrays import Floats
-from sojourn.core.sequences import Sequences
+from sojourn.core.arrays import Floats, Ints
+from sojourn.core.graph import Graph
+from sojourn.core.statistics import Statistics
 
-_SEASONS: dict[str | float, int] = {"day": 7, "week": 52, "month": 12, "quarter": 4}
+_PERIODS_PER_SEASON: dict[str | float, int] = {"day": 7, "week": 52, "month": 12, "quarter": 4}
+_SIGNUP_PERIODS = 4
+_PSEUDO_USERS = 0.1
 
 
 def naive_totals(past: Floats, steps: int, period: str | float) -> dict[str, Floats]:
-    """From (periods, states) totals: the last one again and, if there is one, the last season."""
-    forecasts = {"last value": np.tile(past[-1], (steps, 1))}
-    if (season := _SEASONS.get(period, len(past) + 1)) <= len(past):
-        forecasts["seasonal naive"] = past[-season:][np.arange(steps) % season]
-    else:
-        forecasts["seasonal naive"] = forecasts["last value"]
-    return forecasts
+    """Two forecasts from (periods, states) totals: the last total again, and the last season."""
+    last_value = np.tile(past[-1], (steps, 1))
+    season = _PERIODS_PER_SEASON.get(period, 0)
+    has_season = 0 < season <= len(past)
+    seasonal = past[-season:][np.arange(steps) % season] if has_season else last_value
+    return {"last value": last_value, "seasonal naive": seasonal}
+
+
+def level_signups(signups: Floats) -> float:
+    """The cohort curve's plan: signups stay at their mean of the last few periods."""
+    return float(signups[-_SIGNUP_PERIODS:].mean())
 
 
 @dataclass(frozen=True, eq=False)
 class CohortCurve:
-    """Everyone follows the average of earlier cohorts at their age, flat past the oldest."""
+    """A predictor by which everyone follows the average of earlier cohorts at their age."""
 
+    graph: Graph
     shares: Floats
-    """(ages, states)"""
+    """(ages, states). The curve is flat past the oldest age."""
 
     @classmethod
-    def fit(cls, past: Sequences, states: int) -> Self:
+    def fit(cls, sample: Statistics, graph: Graph) -> Self:
+        past, states = sample.sequences, len(graph.states)
+        assert past
         age = past.period - np.repeat(past.first, np.diff(past.offsets))
-        counts = np.bincount(age * states + past.states, minlength=(age.max() + 1) * states) + 0.1
-        counts = counts.reshape(-1, states)
-        return cls(counts / counts.sum(axis=1, keepdims=True))
+        counts = np.bincount(age * states + past.states, minlength=(age.max() + 1) * states)
+        smoothed = counts.reshape(-1, states) + _PSEUDO_USERS
+        return cls(graph, smoothed / smoothed.sum(axis=1, keepdims=True))
 
-    def users(self, past: Sequences, steps: int) -> Floats:
-        return self.shares.take(np.diff(past.offsets)[:, None] + np.arange(steps), 0, mode="clip")
+    def posterior(self, statistics: Statistics, past: bool = True) -> Any:
+        """A belief that answers `distribution` alone, which is all that a backtest asks."""
+        assert statistics.sequences
+        return _CurveBelief(self.shares, np.diff(statistics.sequences.offsets) - 1)
 
-    def new(self, signups: Floats, steps: int) -> Floats:
-        """(horizons, states), if signups stay at their mean of the last four periods."""
-        return signups[-4:].mean() * self.shares.take(np.arange(steps), 0, mode="clip").cumsum(
-            axis=0
-        )
+
+@dataclass(frozen=True, eq=False)
+class _CurveBelief:
+    shares: Floats
+    age: Ints
+    """(users,) in each one's last period."""
+
+    def distribution(self, horizons: ArrayLike, *, seed: int, tolerance: float) -> Floats:
+        return self.shares.take(self.age[:, None] + np.asarray(horizons, int), axis=0, mode="clip")

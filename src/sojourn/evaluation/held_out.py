@@ -1,29 +1,29 @@
-"""The likelihood of users whom a model was not fitted to."""
+"""Cross-validation by user: the likelihood of users whom a model was not fitted to."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
 from sojourn.core.arrays import Ints
-from sojourn.core.graph import Graph
-from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.inference.passes import Partition, fold
-from sojourn.models.forecaster import Forecaster
-from sojourn.models.mixture.fit.fitting import fit_mixture
+from sojourn.models.interface import Model, Scorer
+from sojourn.models.training import Training
 
-Folds = Callable[[Statistics], Ints]
+FoldOf = Callable[[Statistics], Ints]
+"""Gives the fold of each user, from 0."""
 
 
 @dataclass(frozen=True)
-class Score:
+class HeldOutScore:
     """Sums over users. Those who made a move that the model rules out are counted apart."""
 
     users: int = 0
     total: float = 0.0
+    """Of their negative log-likelihoods."""
     squares: float = 0.0
     impossible: int = 0
 
@@ -42,43 +42,48 @@ class Score:
         return np.sqrt(max(self.squares / self.users - self.mean**2, 0) / (self.users - 1))
 
 
-def held_out(
-    model: Forecaster, partitions: Sequence[Partition], threads: int | None = None
-) -> Score:
-    return fold(partitions, partial(_score, model), partial(sum, start=Score()), threads)
+def score_users(model: Model, partitions: Sequence[Partition], threads: int | None) -> HeldOutScore:
+    """The likelihood of the users whom the `partitions` load, with the evidence that it needs."""
+    score = partial(_score, cast(Scorer, model))
+    return fold(partitions, score, partial(sum, start=HeldOutScore()), threads)
 
 
 def cross_validate(
-    partitions: Sequence[Partition],
-    graph: Graph,
-    options: ModelOptions,
-    folds: int = 10,
-    fold_of: Folds | None = None,
-    threads: int | None = None,
-) -> Score:
-    """Each user is scored by a fit to the other folds. By default their key decides their fold."""
-    fold_of = fold_of or partial(_by_key, folds)
-    score = Score()
-    for held in range(folds):
-        train, test = (
-            [partial(_select, load, fold_of, held, inside) for load in partitions]
-            for inside in (False, True)
+    fit: Callable[[Training], Model],
+    training: Training,
+    scored: Sequence[Partition],
+    folds: int,
+    fold_of: FoldOf | None = None,
+) -> HeldOutScore:
+    """Score each user of the partitions `scored` by a `fit` to the other folds of `training`.
+
+    By default a user's key decides their fold.
+    """
+    fold_of = fold_of or partial(_fold_by_key, folds)
+    score = HeldOutScore()
+    for held_out in range(folds):
+        others = partial(_select, fold_of, held_out, False)
+        rest = replace(
+            training,
+            partitions=[partial(others, load) for load in training.partitions],
+            draw_sample=partial(others, lambda: training.sample),
         )
-        score += held_out(fit_mixture(train, graph, options, threads=threads), test, threads)
+        inside = [partial(_select, fold_of, held_out, True, load) for load in scored]
+        score += score_users(fit(rest), inside, training.threads)
     return score
 
 
-def _by_key(folds: int, statistics: Statistics) -> Ints:
+def _fold_by_key(folds: int, users: Statistics) -> Ints:
     # A key's top bits choose its bucket, and its bottom bits the samples within a fit.
-    return (statistics.key >> np.uint64(20) & np.uint64(2**24 - 1)).astype(np.int64) % folds
+    return (users.key >> np.uint64(20) & np.uint64(2**24 - 1)).astype(np.int64) % folds
 
 
-def _select(load: Partition, fold_of: Folds, held: int, inside: bool) -> Statistics:
-    statistics = load()
-    return statistics[(fold_of(statistics) == held) == inside]
+def _select(fold_of: FoldOf, held_out: int, inside: bool, load: Partition) -> Statistics:
+    users = load()
+    return users[(fold_of(users) == held_out) == inside]
 
 
-def _score(model: Forecaster, statistics: Statistics) -> Score:
-    losses = -model.score(statistics)
+def _score(model: Scorer, users: Statistics) -> HeldOutScore:
+    losses = -model.score(users)
     finite = losses[np.isfinite(losses)]
-    return Score(len(finite), finite.sum(), (finite**2).sum(), len(losses) - len(finite))
+    return HeldOutScore(len(finite), finite.sum(), (finite**2).sum(), len(losses) - len(finite))

@@ -1,4 +1,4 @@
-"""Forecasts against what happened."""
+"""Scores of forecasts against what happened. docs/evaluation.md defines each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,109 +7,116 @@ from typing import Any, Self
 import numpy as np
 
 from sojourn.core.arrays import Bools, Floats, Ints
+from sojourn.forecasting.measures.measure import Sums
 
-BINS = 10
+CALIBRATION_BINS = 10
 # So that one move that a model ruled out does not make its score infinite.
 _LEAST_PROBABILITY = 1e-6
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Graded:
-    """Sums over the users known at a cut-off, by horizon."""
+class UserScores(Sums):
+    """Sums over the users who were known at a cut-off, by horizon."""
 
     log_loss: Floats
     brier: Floats
     expected: Floats
-    """(horizons, states)"""
-    variance: Floats
+    """(horizons, states) users."""
     actual: Floats
     bins: Floats
-    """(horizons, BINS, 3): forecasts of a retained state by size: their count, sum and hits."""
+    """(horizons, bins, 3): retained states' chances by size: their count, their sum, the hits."""
 
     @classmethod
-    def of(cls, probability: Floats, outcome: Ints, retained: Bools) -> Self:
-        """`probability` is (users, horizons, states), and `outcome` (users, horizons)."""
-        _, steps, states = probability.shape
-        right = np.take_along_axis(probability, outcome[..., None], axis=2)[..., 0]
-        expected, squares = (
-            np.einsum("uhs->hs", probability),
-            np.einsum("uhs,uhs->hs", probability, probability),
-        )
-        step, bins = np.arange(steps), np.zeros((3, steps * BINS))
+    def empty(cls, steps: int, states: int) -> Self:
+        expected, actual = np.zeros((2, steps, states))
+        bins = np.zeros((steps, CALIBRATION_BINS, 3))
+        return cls(np.zeros(steps), np.zeros(steps), expected, actual, bins)
+
+    def add(self, probability: Floats, outcome: Ints, retained: Bools) -> None:
+        """Add users whose (users, horizons, states) `probability` met that `outcome`."""
+        users, steps, states = probability.shape
+        step = np.arange(steps)
+        of_outcome = np.take_along_axis(probability, outcome[..., None], axis=2)[..., 0]
+        squares = np.einsum("uhs,uhs->h", probability, probability)
+        self.log_loss[:] -= np.log(np.maximum(of_outcome, _LEAST_PROBABILITY)).sum(axis=0)
+        self.brier[:] += (squares - 2 * of_outcome.sum(axis=0) + users) / 2
+        self.expected[:] += np.einsum("uhs->hs", probability)
+        cell = (outcome + states * step).ravel()
+        self.actual[:] += np.bincount(cell, minlength=steps * states).reshape(steps, states)
         for state in np.flatnonzero(retained):
             chance = probability[:, :, state]
-            cell = (np.minimum(chance * BINS, BINS - 1).astype(np.int64) + BINS * step).ravel()
-            for sums, values in zip(
-                bins, (None, chance.ravel(), (outcome == state).ravel()), strict=True
-            ):
-                sums += np.bincount(cell, values, len(sums))
-        return cls(
-            -np.log(np.maximum(right, _LEAST_PROBABILITY)).sum(axis=0),
-            (squares.sum(axis=1) - 2 * right.sum(axis=0) + len(right)) / 2,
-            expected,
-            np.maximum(expected - squares, 0),
-            np.bincount((outcome + states * step).ravel(), minlength=expected.size).reshape(
-                steps, -1
-            )
-            * 1.0,
-            bins.T.reshape(steps, BINS, 3),
-        )
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(*(getattr(self, name) + it for name, it in vars(other).items()))
+            size = np.minimum(chance * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.int64)
+            cell = (size + CALIBRATION_BINS * step).ravel()
+            for column, values in enumerate([None, chance.ravel(), (outcome == state).ravel()]):
+                sums = np.bincount(cell, values, steps * CALIBRATION_BINS)
+                self.bins[:, :, column] += sums.reshape(steps, CALIBRATION_BINS)
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
-    """One method at one cut-off. Totals are (horizons, states), and count new users too."""
+class CutoffResult:
+    """One method's forecast from one cut-off. Totals are (horizons, states), new users included.
+
+    A method may give only totals, or only each known user's chances.
+    """
 
     method: str
     cutoff: int
     actual: Floats
     total: Floats | None = None
     interval: tuple[Floats, Floats] | None = None
-    graded: Graded | None = None
+    users: UserScores | None = None
+    variance: Floats | None = None
+    """Of the total of known users, if they were independent."""
 
 
-def score(trials: Sequence[Trial], retained: Bools, step: int | None = None) -> dict[str, Any]:
-    """One method's scores on the retained states, at one horizon (from 0) or over all."""
-    part = slice(None) if step is None else slice(step, step + 1)
+def by_method(results: Sequence[CutoffResult]) -> dict[str, list[CutoffResult]]:
+    """The results of each method, in the order in which the methods first appear."""
+    methods: dict[str, list[CutoffResult]] = {}
+    for result in results:
+        methods.setdefault(result.method, []).append(result)
+    return methods
 
-    def cells(arrays: Sequence[Floats]) -> Floats:
-        return np.concatenate([np.empty(0), *(it[part][:, retained].ravel() for it in arrays)])
 
-    def error(forecasts: Sequence[Floats], actuals: Sequence[Floats]) -> float | None:
-        actual = cells(actuals)
-        return (
-            float(np.abs(cells(forecasts) - actual).sum() / max(actual.sum(), 1))
-            if forecasts
-            else None
-        )
+def score(
+    results: Sequence[CutoffResult], retained: Bools, step: int | None = None
+) -> dict[str, Any]:
+    """One method's scores on the retained states, at one `step` (from 0) or over all horizons.
 
-    graded = [it.graded for it in trials if it.graded]
-    totals = [(it.total, it.actual) for it in trials if it.total is not None]
-    covered = [
-        (it.interval[0] <= it.actual + 1e-9) & (it.actual <= it.interval[1] + 1e-9)
-        for it in trials
-        if it.interval
-    ]
-    record: dict[str, Any] = dict.fromkeys(["log_loss", "brier", "calibration_error"])
-    if users := sum(it.actual[part].sum() for it in graded):
-        count, forecast, hits = sum(it.bins[part].sum(axis=0) for it in graded).T  # type: ignore[union-attr]
-        record = {
-            "log_loss": float(sum(it.log_loss[part].sum() for it in graded) / users),
-            "brier": float(sum(it.brier[part].sum() for it in graded) / users),
-            "calibration_error": float(np.abs(forecast - hits).sum() / max(count.sum(), 1)),
-        }
-    return record | {
-        "existing_error": error([it.expected for it in graded], [it.actual for it in graded]),
-        "total_error": error([total for total, _ in totals], [actual for _, actual in totals]),
-        "coverage": float(cells(covered).mean()) if covered else None,  # type: ignore[arg-type]
+    A score that the method gives nothing to judge by is None.
+    """
+    steps = slice(None) if step is None else slice(step, step + 1)
+
+    def cells(arrays: Sequence[Any]) -> Floats:
+        return np.concatenate([array[steps][:, retained].ravel() for array in arrays])
+
+    def error(pairs: Sequence[tuple[Floats, Floats]]) -> float | None:
+        if not pairs:
+            return None
+        forecast, actual = (cells(arrays) for arrays in zip(*pairs, strict=True))
+        return float(np.abs(forecast - actual).sum() / max(actual.sum(), 1))
+
+    users = [result.users for result in results if result.users]
+    totals = [(result.total, result.actual) for result in results if result.total is not None]
+    covered = [_covers(*result.interval, result.actual) for result in results if result.interval]
+    return _user_scores(users, steps) | {
+        "existing_error": error([(sums.expected, sums.actual) for sums in users]),
+        "total_error": error(totals),
+        "coverage": float(cells(covered).mean()) if covered else None,
     }
 
 
-def by_method(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
-    methods: dict[str, list[Trial]] = {}
-    for trial in trials:
-        methods.setdefault(trial.method, []).append(trial)
-    return methods
+def _user_scores(users: Sequence[UserScores], steps: slice) -> dict[str, float | None]:
+    forecasts = sum(sums.actual[steps].sum() for sums in users)
+    if not forecasts:
+        return dict.fromkeys(["log_loss", "brier", "calibration_error"])
+    count, chances, hits = np.sum([sums.bins[steps].sum(axis=0) for sums in users], axis=0).T
+    return {
+        "log_loss": float(sum(sums.log_loss[steps].sum() for sums in users) / forecasts),
+        "brier": float(sum(sums.brier[steps].sum() for sums in users) / forecasts),
+        "calibration_error": float(np.abs(chances - hits).sum() / max(count.sum(), 1)),
+    }
+
+
+def _covers(low: Floats, high: Floats, actual: Floats) -> Bools:
+    return (low <= actual + _ROUNDING) & (actual <= high + _ROUNDING)

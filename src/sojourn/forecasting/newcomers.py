@@ -7,12 +7,14 @@ from typing import Self
 import numpy as np
 
 from sojourn.core.arrays import Floats, Ints
-from sojourn.core.config import Job
 from sojourn.core.statistics import Statistics
 from sojourn.forecasting.signups import forecast_signups
 from sojourn.kernels.hashing import GOLDEN
 from sojourn.kernels.totals.tally import add_shifted
-from sojourn.models.forecaster import Belief, Forecaster
+from sojourn.models.interface import Belief
+
+SAMPLE = 20_000, 4_000_000
+"""The most users, and periods between them, that newcomers and their value are modelled on."""
 
 _STAND_INS = 2_000
 _CHUNK_CELLS = 1_000_000
@@ -70,14 +72,6 @@ class Newcomers:
         sums = np.zeros((2, self.steps, values.shape[2]))
         for index, weight in enumerate([self.weight, self.weight * self.deviation]):
             add_shifted(values, weight, np.full_like(self.shift, index), self.shift, sums)
-        return sums
-
-    def totals(self, model: Forecaster, job: Job, tolerance: float) -> Floats:
-        """(2, horizons, states), as `sum` gives."""
-        sums = np.zeros((2, self.steps, self.users.counts.shape[1]))
-        for some in self.chunks(np.arange(len(self.shift))):
-            belief = model.posterior(some.users, job.forecast.past)
-            sums += some.sum(some.distribution(belief, job.model.seed, tolerance))
         return sums
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from sojourn.core.arrays import Floats, Ints
 from sojourn.core.sections import PERIODS_PER_YEAR
 from sojourn.core.time import Clock
-from sojourn.models.seasons import months_of, shows_months, shows_weekdays
+from sojourn.models.calendar import months_of, shows_seasons, shows_weekdays
 
 _SMOOTHINGS = np.array(list(product([0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0], [0, 0.05, 0.2]))).T
 _DAMPING = 0.9
@@ -65,7 +65,7 @@ def _season(signups: Floats, periods: Ints, clock: Clock) -> Floats:
     effect, logs = np.zeros(len(periods)), np.log(signups + 0.5)
     if shows_weekdays(clock, len(logs)):
         effect += _repeating(logs, periods % 7, periods // 7, 3.5)
-    if shows_months(clock, len(logs)):
+    if shows_seasons(clock, len(logs)):
         month, year = months_of(clock, periods), PERIODS_PER_YEAR[str(clock.period)]
         effect += _repeating(logs - effect[: len(logs)], month % 12, month // 12, year / 2)
     return np.exp(effect)

@@ -1,70 +1,106 @@
-"""The forecast tables that have rows for each user."""
+"""The forecast tables that have rows for each user: `users` and `rates`."""
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from sojourn.core.arrays import Floats
+from sojourn.core.arrays import Array, Floats
 from sojourn.core.config import Job
 from sojourn.core.sections import PERIODS_PER_YEAR
-from sojourn.core.time import Clock
-from sojourn.forecasting.outlook import Projector
-from sojourn.models.forecaster import Belief
+from sojourn.forecasting.measures.measure import KnownUsers
+from sojourn.forecasting.timeline import Timeline, period_starts
+from sojourn.forecasting.value import Value
+from sojourn.models.interface import Belief, Query
 from sojourn.storage.summary import Users
-from sojourn.storage.tables import text_column, time_column
+from sojourn.storage.tables import text_column
 
 
-def period_starts(end: Floats, horizon: Floats, clock: Clock) -> pa.Array:
-    """When each horizon falls, for follow-up that stops at the position `end`."""
-    return time_column(end + (horizon * clock.unit if clock.continuous else horizon - 1), clock)
+@dataclass(frozen=True, eq=False)
+class UsersTable:
+    """The columns and the horizons that a job asks of the table `users`."""
 
+    timeline: Timeline
+    query: Query
+    written_horizons: tuple[float, ...]
+    reach: tuple[str, ...]
+    time_in_state: bool
+    value: Value | None
+    lifetime: int
+    """The periods that lifetime value sums over."""
+    discount: float
+    """The yearly rate."""
 
-def users_table(
-    projector: Projector, users: Users, belief: Belief, probability: Floats
-) -> pa.Table:
-    """A row per user and written horizon. `probability` covers all the job's horizons."""
-    job, clock = projector.job, projector.spec.window.clock
-    count, horizon = len(probability), np.array(job.user_horizons)
-    user = np.repeat(np.arange(count, dtype=np.int32), len(horizon))
-    if job.input.follow_up == "as_of":
-        period_start = _tiled(period_starts(users.end[:1], horizon, clock), count)
-    else:
-        period_start = period_starts(users.end[user], np.tile(horizon, count), clock)
-    columns = {
-        "user_id": text_column(user, users.user_id),
-        "state": text_column(users.statistics.state[user], belief.graph.states),
-        "horizon": _tiled(pa.array(horizon), count),
-        "period_start": period_start,
-    }
-    written = np.searchsorted(job.horizons, horizon)
-    more = belief.columns()
-    answers = _answers(job, belief, probability) | {
-        key: it for key, it in more.items() if it.ndim > 1
-    }
-    constants = {key: it for key, it in more.items() if it.ndim == 1}
-    if projector.value:
-        answers["revenue"] = projector.revenue(users.statistics, probability)
-        constants["lifetime_value"] = _lifetime_value(projector, users, belief)
-    for name, values in answers.items():
-        columns[name] = values.take(written, axis=1).ravel()
-    for name, values in constants.items():
-        # As a dictionary, a float is stored once for each user.
-        repeated = pa.DictionaryArray.from_arrays(user, values, safe=False)
-        columns[name] = repeated if values.dtype.kind == "f" and len(horizon) > 1 else values[user]
-    return pa.table(columns)
+    @classmethod
+    def of(cls, job: Job, timeline: Timeline, value: Value | None) -> Self:
+        asked = job.forecast
+        return cls(
+            timeline,
+            Query.of(job),
+            job.user_horizons,
+            asked.reach,
+            asked.time_in_state,
+            value,
+            job.lifetime,
+            asked.discount,
+        )
 
+    def rows(self, known: KnownUsers) -> pa.Table:
+        """A row for each of these users and each written horizon."""
+        users, clock = known.users, self.timeline.window.clock
+        count, horizons = len(known.probability), np.array(self.written_horizons)
+        user = np.repeat(np.arange(count, dtype=np.int32), len(horizons))
+        if self.timeline.is_dated:
+            period_start = _tiled(period_starts(users.end[:1], horizons, clock), count)
+        else:
+            period_start = period_starts(users.end[user], np.tile(horizons, count), clock)
+        columns = {
+            "user_id": text_column(user, users.user_id),
+            "state": text_column(users.statistics.state[user], known.belief.graph.states),
+            "horizon": _tiled(pa.array(horizons), count),
+            "period_start": period_start,
+        }
+        answers, written = self._answers(known), np.searchsorted(self.query.horizons, horizons)
+        for name, values in answers.items():
+            if values.ndim > 1:
+                columns[name] = values.take(written, axis=1).ravel()
+        for name, values in answers.items():
+            if values.ndim == 1 and values.dtype.kind == "f" and len(horizons) > 1:
+                # As a dictionary, a float is stored once for each user.
+                columns[name] = pa.DictionaryArray.from_arrays(user, values, safe=False)
+            elif values.ndim == 1:
+                columns[name] = values[user]
+        return pa.table(columns)
 
-def _lifetime_value(projector: Projector, users: Users, belief: Belief) -> Floats:
-    """Revenue over the job's lifetime, discounted to `as_of` from the start of each period."""
-    job = projector.job
-    steps, year = np.arange(1, job.lifetime + 1), PERIODS_PER_YEAR.get(str(job.model.period), 12)
-    probability = belief.distribution(steps, seed=job.model.seed, tolerance=job.forecast.tolerance)
-    return projector.revenue(users.statistics, probability) @ (1 + job.forecast.discount) ** (
-        (1 - steps) / year
-    )
+    def _answers(self, known: KnownUsers) -> dict[str, Array]:
+        """Each column: (users, horizons), or (users,) if it is the same at every horizon."""
+        belief, horizons = known.belief, self.query.horizons
+        seed, tolerance = self.query.seed, self.query.tolerance
+        answers = _by_state("p", belief, known.probability)
+        for state in self.reach:
+            reach = belief.reach(state, horizons, seed=seed, tolerance=tolerance)
+            answers[f"reach_{state}"] = reach
+        if self.time_in_state:
+            spent = belief.time_in_state(horizons, seed=seed, tolerance=tolerance)
+            answers |= _by_state("time", belief, spent)
+        answers |= belief.columns()
+        if self.value:
+            answers["revenue"] = self.value.expected(known.users.statistics, known.probability)
+            answers["lifetime_value"] = self._lifetime_value(self.value, known)
+        return answers
+
+    def _lifetime_value(self, value: Value, known: KnownUsers) -> Floats:
+        """Revenue over the lifetime, discounted to `as_of` from the start of each period."""
+        steps, query = np.arange(1, self.lifetime + 1), self.query
+        year = PERIODS_PER_YEAR.get(str(self.timeline.window.clock.period), 12)
+        probability = known.belief.distribution(steps, seed=query.seed, tolerance=query.tolerance)
+        discounts = (1 + self.discount) ** ((1 - steps) / year)
+        return value.expected(known.users.statistics, probability) @ discounts
 
 
 def rates_table(users: Users, belief: Belief) -> pa.Table:
-    """A row per user and allowed move."""
+    """A row for each of these users and each allowed move."""
     count, graph = len(users.start), belief.graph
     source, target = np.nonzero(graph.allowed)
     return pa.table(
@@ -77,17 +113,10 @@ def rates_table(users: Users, belief: Belief) -> pa.Table:
     )
 
 
-def _answers(job: Job, belief: Belief, probability: Floats) -> dict[str, Floats]:
-    """(users, horizons) by column."""
-    asked, seed, states = job.forecast, job.model.seed, belief.graph.states
-    answers = {f"p_{state}": probability[:, :, index] for index, state in enumerate(states)}
-    for state in asked.reach:
-        reach = belief.reach(state, job.horizons, seed=seed, tolerance=asked.tolerance)
-        answers[f"reach_{state}"] = reach
-    if asked.time_in_state:
-        spent = belief.time_in_state(job.horizons, seed=seed, tolerance=asked.tolerance)
-        answers |= {f"time_{state}": spent[:, :, index] for index, state in enumerate(states)}
-    return answers
+def _by_state(prefix: str, belief: Belief, values: Floats) -> dict[str, Array]:
+    """A column for each state, from (users, horizons, states) values."""
+    states = belief.graph.states
+    return {f"{prefix}_{state}": values[:, :, index] for index, state in enumerate(states)}
 
 
 def _tiled(values: pa.Array, times: int) -> pa.Array:

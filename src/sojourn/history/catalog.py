@@ -131,7 +131,7 @@ def survey_log(catalogs: Mapping[str, Catalog], job: Job) -> Survey:
     return Survey.merge(surveys, catalogs["input"].calendar)
 
 
-def events_in(source: Source) -> int:
+def rows_in(source: Source) -> int:
     """Count the rows that were read from a file, whether or not they became events."""
     return sum(piece.length for piece in source.pieces)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from sojourn.core.survey import Survey
 from sojourn.core.time import Clock
-from sojourn.history.catalog import Catalog, Layer, Source, events_in, write_catalog
+from sojourn.history.catalog import Catalog, Layer, Source, rows_in, write_catalog
 from sojourn.history.compact import CodedSpill, compact
 from sojourn.history.histories import Histories, write_histories
 from sojourn.history.layers import (
@@ -67,7 +67,7 @@ class Update:
                     folder=f"{files.name(folder)}/history/{catalog.table}",
                     sources=tuple(source.path for source in new_sources),
                     labels=tuple(catalog.labels),
-                    events=sum(map(events_in, new_sources)),
+                    events=sum(map(rows_in, new_sources)),
                 )
             )
         label_codes = {label: code for code, label in enumerate(catalog.labels)}

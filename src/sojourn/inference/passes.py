@@ -53,7 +53,7 @@ def fold(
     return _compute(tasks, level[:1], threads, remote=len(partitions) > 1)[0]
 
 
-def side_by_side(
+def run_in_parallel(
     work: Sequence[Callable[[], Result]], threads: int | None, remote: bool = False
 ) -> list[Result]:
     """Run independent tasks on threads, and return their results in order.

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from sojourn.core.errors import DataError
-from sojourn.models.forecaster import Forecaster
+from sojourn.models.interface import Model
 
 FORMAT_VERSION = 1
 
@@ -21,7 +21,7 @@ class Header(BaseModel):
     notes: tuple[str, ...]
 
 
-def header(model: Forecaster) -> dict[str, Any]:
+def header(model: Model) -> dict[str, Any]:
     """The first keys of model.json."""
     return {
         "format_version": FORMAT_VERSION,

@@ -30,6 +30,10 @@ class Shocks(BaseModel, frozen=True):
     """And that of the level, `reach` periods ahead."""
     reach: Annotated[int, Field(ge=1, le=MAX_PERIODS)] = 1
 
+    @property
+    def are_known(self) -> bool:
+        return bool(self.passing)
+
     @classmethod
     def untried(cls, states: int, steps: int) -> Self:
         """What is usual, for a log too short to show its own."""
@@ -61,7 +65,7 @@ class Shocks(BaseModel, frozen=True):
 
         `variance` is that of each total if users were independent, with that of signups.
         """
-        if not self.passing:
+        if not self.are_known:
             margin = _Z80 * np.sqrt(2 * variance)
             return np.maximum(expected - margin, 0), expected + margin
         users = expected.sum(axis=1, keepdims=True)

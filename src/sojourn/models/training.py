@@ -1,77 +1,45 @@
-"""Every family behind one call."""
+"""What a family is given to fit a model to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from sojourn.core.arrays import Floats
 from sojourn.core.graph import Graph
-from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
 from sojourn.inference.passes import Partition
-from sojourn.models.forecaster import Forecaster
-from sojourn.models.mixture.fit.fitting import fit_mixture
-from sojourn.models.mixture.model import MixtureModel
+from sojourn.models.ctbn.declared import DeclaredVariable
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """Users to fit to, and what they were seen to do."""
+    """Users as they stood at one date, and the moves that they were seen to make."""
 
     partitions: Sequence[Partition]
-    sample: Statistics | None
-    """With sequences, for the families that need them."""
+    """Loaders of everyone's counts and exposure, for a family that makes passes over all users."""
+    draw_sample: Callable[[], Statistics]
     graph: Graph
-    possible: Graph
-    """The same, with the moves that have not been seen but could be."""
+    """The moves that the job lists or, if it lists none, those that were seen."""
+    moves_are_listed: bool
     exposure: Floats
-    """(states,) over all the users."""
+    """(states,) summed over all the users."""
+    variables: Sequence[DeclaredVariable]
+    """What the job says of each of a network's variables."""
     threads: int | None
 
-    def fit(self, options: ModelOptions, start: Any = None) -> Forecaster:
-        """`auto` here is the paper's mixture, with a small chance of each possible move."""
-        # Our own threads fill the cores, and those of the BLAS would only spin against them.
-        with threadpool_limits(1, "blas"):
-            return self._fit(options, start)
+    @cached_property
+    def sample(self) -> Statistics:
+        """As many users as the family asks for, with their sequences or observations."""
+        return self.draw_sample()
 
-    def _fit(self, options: ModelOptions, start: Any) -> Forecaster:
-        # Imported late, because a run needs only one of these and each takes time to load.
-        if options.family == "drift":
-            from sojourn.models.drift.fit import fit_drift
-
-            assert self.sample
-            return fit_drift(self.sample, self.graph, options, threads=self.threads, start=start)
-        if options.family == "renewal":
-            from sojourn.models.renewal.fit import fit_renewal
-
-            assert self.sample
-            return fit_renewal(
-                self.sample, self.possible, options, threads=self.threads, start=start
-            )
-        if options.family != "auto":
-            return fit_mixture(self.partitions, self.graph, options, threads=self.threads)
-        return self._unseen_moves(
-            fit_mixture(self.partitions, self.possible, options, threads=self.threads)
-        )
-
-    def _unseen_moves(self, model: MixtureModel) -> MixtureModel:
-        """Between them, a state's unseen moves get about the chance of half an occurrence."""
-        layout, coefficients = model.layout, model.coefficients.copy()
-        source = model.graph.edges[:, 0]
-        levels = coefficients[:, layout.block, layout.line, 0]
-        unseen = np.maximum((self.possible.allowed & ~self.graph.allowed).sum(axis=1), 1)
-        exposure = self.exposure[source]
-        limit = np.log(2 * unseen[source] * np.where(exposure > 0, exposure, np.inf))
-        widened = (
-            np.isinf(levels) & (self.possible.allowed != self.graph.allowed).any(axis=1)[source]
-        )
-        coefficients[:, layout.block, layout.line, 0] = np.where(
-            widened, np.sign(levels) * limit, levels
-        )
-        notes = [
-            it for it in model.notes if not (widened.any() and it.startswith("Allowed but never"))
-        ]
-        return replace(model, coefficients=coefficients, notes=tuple(notes))
+    @cached_property
+    def possible(self) -> Graph:
+        """The graph with any move out of a state that is ever left, unless moves are listed."""
+        if self.moves_are_listed:
+            return self.graph
+        stays = np.eye(len(self.graph.states), dtype=bool)
+        is_left = (self.graph.allowed & ~stays).any(axis=1, keepdims=True)
+        allowed = is_left & ~stays if self.graph.continuous else is_left | stays
+        return replace(self.graph, allowed=allowed)

@@ -1,4 +1,4 @@
-"""A backtest of a job, as tables."""
+"""The verb `backtest`: summarize a job, replay it at earlier dates, and tabulate the scores."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,21 +7,28 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sojourn.core.arrays import Bools
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
 from sojourn.core.time import When
-from sojourn.evaluation import backtest as replaying
+from sojourn.evaluation.backtest import backtest as replay
+from sojourn.evaluation.backtest import pick_cutoffs
+from sojourn.evaluation.choosing import FitSpec
 from sojourn.evaluation.own_forecast import OwnForecast
-from sojourn.evaluation.scores import BINS, Trial, by_method, score
+from sojourn.evaluation.scores import CutoffResult, by_method, score
 from sojourn.pipelines.summarize import summarize
 from sojourn.storage import files
-from sojourn.storage.runs import new_folder
+from sojourn.storage.manifest import new_folder
 from sojourn.storage.summary import Summary
 from sojourn.storage.tables import write_table
+
+_DEFAULT_CUTOFFS = 4
 
 
 @dataclass(frozen=True)
 class Backtest:
+    """The tables that docs/evaluation.md describes."""
+
     scores: pa.Table
     by_horizon: pa.Table
     calibration: pa.Table
@@ -37,63 +44,68 @@ def backtest(
     cutoffs: int | Sequence[When] | None,
     own_path: str | None,
 ) -> Backtest:
+    """As `sojourn.backtest`. `own_path` is the file of the user's own forecast, if any."""
     if not job.is_calendar_forecast:
         raise ConfigError(
             'A backtest needs periods and follow_up = "as_of". Try `evaluate` instead.'
         )
     run = summarize(job, in_memory, as_of, apart=True)
-    summary, clock = run.summary, run.summary.window.clock
-    own = OwnForecast.read(own_path, job, summary) if own_path else None
-    if own and cutoffs is None:
-        periods = np.unique(own.cutoff).tolist()
+    summary, spec = run.summary, FitSpec.of(job, run.summary)
+    own_forecast = OwnForecast.read(own_path, summary, spec.retained) if own_path else None
+    if own_forecast and cutoffs is None:
+        periods = np.unique(own_forecast.cutoff).tolist()
     elif cutoffs is None or isinstance(cutoffs, int):
-        periods = replaying.pick_cutoffs(summary, len(job.horizons), max(cutoffs or 4, 1))
+        count = max(cutoffs or _DEFAULT_CUTOFFS, 1)
+        periods = pick_cutoffs(summary.window, spec.future.steps, count)
     else:
+        clock = summary.window.clock
         periods = sorted({clock.period_of(clock.instant(when)) for when in cutoffs})
-    tables = _tables(replaying.backtest(job, summary, periods, own), job, summary)
-    folder = job.output.path and files.join(job.output.path, new_folder("backtests"))
-    for name, table in tables.items() if folder else ():
-        write_table(str(folder), name, [table])
+
+    results = replay(spec, run.snapshot, periods, own_forecast, job.engine.threads)
+    tables, folder = _tables(results, summary, spec.retained), None
+    if job.output.path:
+        folder = files.join(job.output.path, new_folder("backtests"))
+        for name, table in tables.items():
+            write_table(folder, name, [table])
     return Backtest(**tables, folder=folder)
 
 
-def _tables(trials: list[Trial], job: Job, summary: Summary) -> dict[str, pa.Table]:
-    methods, retained = by_method(trials), summary.retained(job)
-    steps = range(max(len(it.actual) for it in trials))
-    rows = {
-        "scores": [{"model": name} | score(own, retained) for name, own in methods.items()],
-        "by_horizon": [
-            {"model": name, "horizon": step + 1} | score(own, retained, step)
-            for name, own in methods.items()
-            for step in steps
-        ],
-        "calibration": [it for name, own in methods.items() for it in _calibration(name, own)],
-        "totals": [it for trial in trials for it in _totals(trial, summary)],
-    }
+def _tables(results: list[CutoffResult], summary: Summary, retained: Bools) -> dict[str, pa.Table]:
+    steps = max(len(result.actual) for result in results)
+    rows: dict[str, list[dict[str, Any]]] = {"scores": [], "by_horizon": [], "calibration": []}
+    for method, own_results in by_method(results).items():
+        rows["scores"].append({"model": method} | score(own_results, retained))
+        for step in range(steps):
+            scores = score(own_results, retained, step)
+            rows["by_horizon"].append({"model": method, "horizon": step + 1} | scores)
+        rows["calibration"] += _calibration_rows(method, own_results)
+    rows["totals"] = [row for result in results for row in _total_rows(result, summary)]
     return {name: pa.Table.from_pylist(records) for name, records in rows.items()}
 
 
-def _calibration(name: str, trials: list[Trial]) -> list[dict[str, Any]]:
-    bins = np.sum([np.zeros((BINS, 3)), *(it.graded.bins.sum(0) for it in trials if it.graded)], 0)
+def _calibration_rows(method: str, results: list[CutoffResult]) -> list[dict[str, Any]]:
+    bins = [result.users.bins.sum(axis=0) for result in results if result.users]
+    if not bins:
+        return []
     return [
         {
-            "model": name,
+            "model": method,
             "forecasts": int(count),
             "forecast": total / count,
             "observed": hits / count,
         }
-        for count, total, hits in bins
+        for count, total, hits in np.sum(bins, axis=0)
         if count
     ]
 
 
-def _totals(trial: Trial, summary: Summary) -> list[dict[str, Any]]:
-    starts = summary.window.clock.names(trial.cutoff + np.arange(len(trial.actual))).tolist()
-    low, high = trial.interval or (None, None)
-    columns = {"actual": trial.actual, "expected": trial.total, "low": low, "high": high}
+def _total_rows(result: CutoffResult, summary: Summary) -> list[dict[str, Any]]:
+    starts = summary.window.clock.names(result.cutoff + np.arange(len(result.actual))).tolist()
+    low, high = result.interval or (None, None)
+    columns = {"actual": result.actual, "expected": result.total, "low": low, "high": high}
     return [
-        {"model": trial.method, "as_of": starts[0], "period_start": start, "state": state}
-        | {name: None if it is None else it[step, at] for name, it in columns.items()}
+        {"model": result.method, "as_of": starts[0], "period_start": start, "state": state}
+        | {name: None if cells is None else cells[step, index] for name, cells in columns.items()}
         for step, start in enumerate(starts)
-        for at, state in enumerate(summary.states)
+        for index, state in enumerate(summary.states)
     ]

@@ -20,11 +20,11 @@ from sojourn.core.threads import map_threads
 from sojourn.core.time import When
 from sojourn.history.histories import Histories
 from sojourn.pipelines.summarize import summarize
-from sojourn.sessions.derive import Derived
+from sojourn.runs import Run, read_latest
+from sojourn.sessions.derive import SessionizedBucket
 from sojourn.sessions.joining import count_overlap
 from sojourn.sessions.snapshot import Snapshot
 from sojourn.sessions.spec import SessionSpec
-from sojourn.storage.runs import Run, read_latest
 from sojourn.storage.tables import scan_table, time_column
 
 _EXAMPLES_PER_REASON = 3
@@ -129,7 +129,7 @@ def _periods(snapshot: Snapshot, threads: int | None) -> pa.Table:
     return pa.table(columns)
 
 
-def _count_periods(derived: Derived, starts: Floats, positions: Floats) -> _PeriodCounts:
+def _count_periods(derived: SessionizedBucket, starts: Floats, positions: Floats) -> _PeriodCounts:
     """Count one bucket. Each period begins at an instant of `starts`, and one of `positions`."""
     histories, paths, window = derived.histories, derived.paths, derived.spec.window
     periods, states = len(starts), len(derived.spec.outcome.states)
@@ -170,7 +170,7 @@ def _user_tables(snapshot: Snapshot, user_id: str, job: Job) -> dict[str, pa.Tab
     spec = snapshot.spec
     for bucket in range(snapshot.buckets):
         histories = snapshot.histories(bucket)
-        derived = Derived.of(histories, spec)
+        derived = SessionizedBucket.of(histories, spec)
         user = _find_user(derived.histories, user_id)
         if user is not None:
             break
@@ -207,7 +207,7 @@ def _find_user(histories: Histories, user_id: str) -> int | None:
     return index if index >= 0 else None
 
 
-def _user_states(derived: Derived, user: int) -> pa.Table:
+def _user_states(derived: SessionizedBucket, user: int) -> pa.Table:
     """The user's path: each state, and when it began."""
     paths, clock = derived.paths, derived.spec.window.clock
     spells = slice(paths.offsets[user], paths.offsets[user + 1])

@@ -1,42 +1,37 @@
-"""Held-out likelihood of a job's model, beside simpler ones."""
+"""The verb `evaluate`: the held-out likelihood of a run's model, beside simpler ones."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import pyarrow as pa
 
 from sojourn.core import progress
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
-from sojourn.core.sections import SEQUENTIAL, ModelOptions
 from sojourn.core.time import When
-from sojourn.evaluation.held_out import cross_validate, held_out
-from sojourn.pipelines.fit import read_fitting_model
+from sojourn.evaluation.candidates import Candidate, TrainingUsers
+from sojourn.evaluation.choosing import FitSpec, fit_best
+from sojourn.evaluation.held_out import HeldOutScore, cross_validate, score_users
+from sojourn.inference.passes import Partition
+from sojourn.models.family import Family, family_named
+from sojourn.pipelines.fit import read_saved_model
 from sojourn.pipelines.summarize import summarize
+from sojourn.runs import Run
 
 
 def evaluate(
     job: Job, in_memory: Mapping[str, object], as_of: When | None, folds: int, saved: str | None
 ) -> pa.Table:
+    """As `sojourn.evaluate`. `saved` is the path of a model.json to score in place of any fit."""
     if job.is_network:
         raise ConfigError("`evaluate` scores one variable that is always seen. Remove [variables].")
     run = summarize(job, in_memory, as_of, apart=True)
-    summary, threads, scores = run.summary, job.engine.threads, {}
-    model = read_fitting_model(saved, run).model if saved else None
-    if (family := model.family if model else job.model.family) in SEQUENTIAL:
-        raise ConfigError(f"The {family} family's likelihood is not the paper's. Use `backtest`.")
-    if model:
-        scores[str(saved)] = held_out(model, summary.loaders(), threads)
-    elif not 2 <= folds <= summary.users:
-        raise ConfigError(
-            f"folds is {folds}. Give from 2 to the number of users, {summary.users:,}."
-        )
+    if saved:
+        model = read_saved_model(saved, run)
+        partitions = _partitions(run, family_named(model.family))
+        scores = {saved: score_users(model, partitions, job.engine.threads)}
     else:
-        simple = [ModelOptions(period=job.model.period, family=it) for it in ("markov", "mixture")]
-        for name, options in {_describe(it): it for it in [*simple, job.options]}.items():
-            progress.begin(f"Cross-validating {name}")
-            scores[name] = cross_validate(
-                summary.loaders(), summary.graph, options, folds, threads=threads
-            )
+        scores = _cross_validate_each(run, folds)
     return pa.table(
         {
             "model": list(scores),
@@ -48,7 +43,40 @@ def evaluate(
     )
 
 
-def _describe(options: ModelOptions) -> str:
-    parts: list[str] = ["mixture" if options.family == "auto" else options.family]
-    parts += [f"{options.segments} segments"] * (options.segments != 1)
-    return ", ".join(parts + ["features"] * bool(options.features))
+def _cross_validate_each(run: Run, folds: int) -> dict[str, HeldOutScore]:
+    job, summary = run.job, run.summary
+    if not 2 <= folds <= summary.users:
+        raise ConfigError(
+            f"folds is {folds}. Give from 2 to the number of users, {summary.users:,}."
+        )
+    spec = FitSpec.of(job, summary)
+    users = TrainingUsers.of_summary(run.snapshot, summary, job.engine.threads)
+    ours = spec.candidates[0]
+    if len(spec.candidates) > 1:
+        family = fit_best(spec, users).family
+        ours = next(option for option in spec.candidates if option.family.name == family)
+    simple = [Candidate.plain(name, name, job.model.period) for name in ("markov", "mixture")]
+
+    scores = {}
+    for name, candidate in {_describe(option): option for option in [*simple, ours]}.items():
+        progress.begin(f"Cross-validating {name}")
+        fit = partial(candidate.family.fit, options=candidate.options)
+        training, scored = users.training(candidate.family), _partitions(run, candidate.family)
+        scores[name] = cross_validate(fit, training, scored, folds)
+    return scores
+
+
+def _partitions(run: Run, family: Family) -> Sequence[Partition]:
+    """Every user, with the evidence that the family scores them by."""
+    if family.evidence == "counts":
+        return run.summary.loaders()
+    return run.snapshot.loaders(sequences=True)
+
+
+def _describe(candidate: Candidate) -> str:
+    parts = [candidate.family.name]
+    if candidate.options.segments != 1:
+        parts.append(f"{candidate.options.segments} segments")
+    if candidate.options.features:
+        parts.append("features")
+    return ", ".join(parts)

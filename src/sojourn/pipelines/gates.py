@@ -14,8 +14,8 @@ from sojourn.core.config import Job
 from sojourn.core.time import DAY, Clock
 from sojourn.core.window import Window
 from sojourn.history.catalog import read_catalogs, survey_log
+from sojourn.runs import Run
 from sojourn.storage import files
-from sojourn.storage.runs import Run
 from sojourn.storage.summary import RowCounts
 
 # With fewer rows at stake than this, chance could explain what a gate sees.

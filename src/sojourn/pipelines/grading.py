@@ -13,8 +13,8 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from sojourn.core.arrays import Array, Ints
+from sojourn.runs import Run
 from sojourn.storage import files
-from sojourn.storage.runs import Run
 from sojourn.storage.tables import time_column, write_table
 
 _MOST_FORECASTS_GRADED = 120

@@ -12,15 +12,14 @@ from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
 from sojourn.core.time import When
 from sojourn.pipelines.tidying import tidy
+from sojourn.runs import Run, read_run
 from sojourn.storage import files
 from sojourn.storage.locking import check_lock
-from sojourn.storage.runs import (
-    Run,
+from sojourn.storage.manifest import (
     Stage,
     StageRecord,
     missing_stage,
     progress_file,
-    read_run,
     write_manifest,
 )
 

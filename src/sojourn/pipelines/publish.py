@@ -11,10 +11,11 @@ from sojourn.core.time import Clock
 from sojourn.pipelines import ledger
 from sojourn.pipelines.gates import refusals
 from sojourn.pipelines.grading import keep_for_grading
+from sojourn.runs import Run, read_latest, write_latest
 from sojourn.storage import files
 from sojourn.storage.locking import check_lock
+from sojourn.storage.manifest import write_manifest
 from sojourn.storage.postgres import write_tables
-from sojourn.storage.runs import Run, read_latest, write_latest, write_manifest
 
 
 def publish(run: Run) -> Run:

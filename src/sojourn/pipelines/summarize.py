@@ -16,16 +16,17 @@ from sojourn.core.errors import ConfigError
 from sojourn.core.sections import Engine, Table
 from sojourn.core.time import Clock, When
 from sojourn.core.version import VERSION
-from sojourn.history.catalog import Catalog, bucket_count, events_in, read_catalogs
+from sojourn.history.catalog import Catalog, bucket_count, read_catalogs, rows_in
 from sojourn.history.changes import plan_changes
 from sojourn.pipelines import ledger
 from sojourn.pipelines.tidying import runs_in_progress, tidy
+from sojourn.runs import Run, read_latest
 from sojourn.sources import Plan, Split
 from sojourn.sources.memory import store_events
 from sojourn.sources.postgres import store_query
 from sojourn.sources.survival import cohort_log
 from sojourn.storage import files
-from sojourn.storage.runs import Manifest, Run, SourceStamp, new_folder, read_latest
+from sojourn.storage.manifest import Manifest, SourceStamp, new_folder
 from sojourn.storage.summary import Summary, read_summary
 
 _LIBRARIES = "apache_beam", "numba", "numpy", "pyarrow"
@@ -94,8 +95,7 @@ def _as_files(job: Job, in_memory: Mapping[str, object], spill_folder: str) -> d
         if name in in_memory:
             store_events(in_memory[name], table, copy)
             path = copy
-        elif name.startswith("variables.") and table.path == job.input.path:
-            # A variable with no path of its own reads the log, wherever that is.
+        elif name != "input" and job.reads_log(name):
             path = tables["input"].path
         elif table.query:
             store_query(str(table.database), str(table.query), copy)
@@ -131,7 +131,7 @@ def _plan(
         plans.append(plan)
         catalogs[name] = catalog
     rows = sum(plan.estimated_rows for plan in plans)
-    rows += sum(events_in(source) for catalog in catalogs.values() for source in catalog.sources)
+    rows += sum(rows_in(source) for catalog in catalogs.values() for source in catalog.sources)
 
     buckets = job.engine.buckets or bucket_count(rows)
     stored_buckets = max(catalog.buckets for catalog in catalogs.values())  # Zero with no history.

@@ -9,8 +9,8 @@ from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 
 from sojourn.history.catalog import read_catalogs
+from sojourn.runs import Run, read_latest, read_run
 from sojourn.storage import files
-from sojourn.storage.runs import Run, read_latest, read_run
 
 _KEEP_UNFINISHED = timedelta(days=7)
 _FOLDER_NAME = re.compile(r"\d{8}T\d{6}(\.\d{6})?Z-[0-9a-f]{8}")

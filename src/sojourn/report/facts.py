@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sojourn.storage.runs import Run
+from sojourn.runs import Run
 from sojourn.storage.summary import RowCounts
 
 

@@ -12,7 +12,7 @@ from sojourn.core.arrays import Floats
 from sojourn.report import charts
 from sojourn.report.facts import headline, row_counts
 from sojourn.report.trust import checks
-from sojourn.storage.runs import Run
+from sojourn.runs import Run
 
 _MOST_GRADES = 12
 _MOST_CHARTS, _MOST_COHORTS, _MOST_AGES, _MOST_EFFECTS = 6, 14, 16, 12
@@ -26,7 +26,7 @@ def render_report(run: Run) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    fitted = run.fitted
+    fitted = run.model
     model, backtest = fitted.model.to_dict(), fitted.backtest
     return templates.get_template("page.html").render(
         job=run.job,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
-from sojourn.storage.runs import Run
+from sojourn.runs import Run
 
 _LARGE_REJECTED_SHARE = 0.02
 _LARGE_TOTAL_ERROR = 0.25

@@ -31,7 +31,7 @@ _SCALAR_CELLS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Derived:
+class SessionizedBucket:
     """One bucket of users, sessionized. Arrays by user are in the order of `histories`."""
 
     spec: SessionSpec

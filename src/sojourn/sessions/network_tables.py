@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from sojourn.models.ctbn.network import Network
-from sojourn.sessions.derive import Derived
+from sojourn.sessions.derive import SessionizedBucket
 from sojourn.storage.tables import text_column
 
 _CHUNK_CELLS = 2_000_000
 
 
-def conditional_statistics(derived: Derived) -> Iterator[pa.Table]:
+def conditional_statistics(derived: SessionizedBucket) -> Iterator[pa.Table]:
     """Each user's jumps and time under each configuration of the parents that the job declares.
 
     A row whose `target` is its `source` holds the time in that state, and any other row holds a

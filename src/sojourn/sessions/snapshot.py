@@ -1,8 +1,12 @@
-"""Users as they stood at any date, derived again from the stored history."""
+"""The users as they stood at a date, derived again from the stored history.
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
+This is the only way to go back in time. Since everything is derived from events before the date,
+nothing that was learned later can reach a fit or a forecast made from a snapshot.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -13,53 +17,68 @@ from sojourn.core.window import Window
 from sojourn.history.catalog import Catalog, read_catalogs
 from sojourn.history.histories import Histories
 from sojourn.history.layers import load_layers, merge_layers
-from sojourn.sessions.derive import Derived
+from sojourn.sessions.derive import SessionizedBucket
 from sojourn.sessions.spec import SessionSpec
 from sojourn.storage.summary import Users
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """Small and picklable. In discrete time, its users come with their sequences."""
+    """Small and picklable: it reads a bucket of the history only when asked for its users.
+
+    Users come in the order of their keys, which are hashes, so any first few are a fair sample.
+    """
 
     folder: str
+    """The work folder of a summarized run."""
     catalogs: Mapping[str, Catalog]
     spec: SessionSpec
 
     @classmethod
     def of(cls, folder: str, job: Job, window: Window) -> Self:
+        """The users of a summarized job, as of the end of `window`."""
         catalogs = read_catalogs(folder)
         return cls(folder, catalogs, SessionSpec.of(job, catalogs, window))
+
+    def at(self, period: int) -> Self:
+        """The users, states and features as they were known at the start of an earlier period."""
+        return replace(self, spec=self.spec.at(period))
+
+    @property
+    def window(self) -> Window:
+        return self.spec.window
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return self.spec.outcome.states
 
     @property
     def buckets(self) -> int:
         return self.catalogs["input"].buckets
 
-    def histories(self, bucket: int) -> dict[str, Histories]:
-        clock = self.spec.window.clock
-        catalogs = ((name, self.catalogs[name]) for name in self.spec.tables)
-        return {
-            name: merge_layers(load_layers(self.folder, it.layers, it, bucket, clock))
-            for name, it in catalogs
-        }
+    def histories(self, bucket: int) -> Mapping[str, Histories]:
+        """The bucket's events in each of the job's tables, whatever the date."""
+        clock, histories = self.window.clock, {}
+        for name in self.spec.tables:
+            catalog = self.catalogs[name]
+            layers = load_layers(self.folder, catalog.layers, catalog, bucket, clock)
+            histories[name] = merge_layers(layers)
+        return histories
 
-    def derive(self, bucket: int) -> Derived:
-        return Derived.of(self.histories(bucket), self.spec)
+    def derive(self, bucket: int) -> SessionizedBucket:
+        """The bucket's users, with their paths and features."""
+        return SessionizedBucket.of(self.histories(bucket), self.spec)
 
     def users(self, bucket: int) -> Iterator[Users]:
+        """The bucket's users in partitions. In discrete time they come with their sequences."""
         return self.derive(bucket).partitions(sequences=True)
 
-    def loaders(self) -> list[Callable[[], Statistics]]:
-        """For each bucket, its users without their sequences."""
-        return [partial(self._statistics, bucket) for bucket in range(self.buckets)]
-
-    def _statistics(self, bucket: int) -> Statistics:
-        return Statistics.concatenate(
-            [it.statistics for it in self.derive(bucket).partitions()] or [self.sample(1, 1)[:0]]
-        )
+    def loaders(self, sequences: bool = False) -> list[Callable[[], Statistics]]:
+        """A function for each bucket, which gives its users' counts and perhaps their sequences."""
+        return [partial(self._load, [bucket], sequences) for bucket in range(self.buckets)]
 
     def sample(self, users: int, periods: float) -> Statistics:
-        """The users with the lowest keys, up to that many, or that many periods between them."""
+        """The first users, up to that many, or until they have that many periods between them."""
         parts: list[Statistics] = []
         for bucket in range(self.buckets):
             for partition in self.users(bucket):
@@ -70,3 +89,46 @@ class Snapshot:
                 if users <= 0 or periods <= 0:
                     return Statistics.concatenate(parts)
         return Statistics.concatenate(parts)
+
+    def subset(self, users: int, periods: float) -> "HeldSnapshot":
+        """The users of `sample`, held in memory so that they can be taken back to many dates."""
+        last_key = self.sample(users, periods).key[-1]
+        # A bucket holds the keys that share their top bits.
+        buckets = (int(last_key) * self.buckets >> 64) + 1
+        held = [self.histories(bucket) for bucket in range(buckets)]
+        return HeldSnapshot(self.folder, self.catalogs, self.spec, held, last_key)
+
+    def _load(self, buckets: Sequence[int], sequences: bool) -> Statistics:
+        derived = map(self.derive, buckets)
+        parts = [users.statistics for bucket in derived for users in bucket.partitions(sequences)]
+        return Statistics.concatenate(parts or [self.sample(1, 1)[:0]])
+
+
+@dataclass(frozen=True, eq=False)
+class HeldSnapshot(Snapshot):
+    """The users whose keys are at most `last_key`, with their buckets' histories in memory."""
+
+    held: Sequence[Mapping[str, Histories]]
+    last_key: np.uint64
+
+    @property
+    def buckets(self) -> int:
+        return len(self.held)
+
+    def histories(self, bucket: int) -> Mapping[str, Histories]:
+        return self.held[bucket]
+
+    def derive(self, bucket: int) -> SessionizedBucket:
+        return self._derived[bucket]
+
+    def loaders(self, sequences: bool = False) -> list[Callable[[], Statistics]]:
+        everyone = self._load(range(self.buckets), sequences)
+        return [lambda: everyone]
+
+    @cached_property
+    def _derived(self) -> list[SessionizedBucket]:
+        derived = (SessionizedBucket.of(histories, self.spec) for histories in self.held)
+        return [
+            bucket.only(bucket.seen[bucket.histories.key[bucket.seen] <= self.last_key])
+            for bucket in derived
+        ]

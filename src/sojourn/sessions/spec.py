@@ -26,7 +26,7 @@ from sojourn.sessions.cohorts import CohortGrid
 from sojourn.sessions.rules import Join, Rules
 
 if TYPE_CHECKING:
-    from sojourn.models.ctbn.declared import Declared
+    from sojourn.models.ctbn.declared import DeclaredVariable
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +98,24 @@ class SessionSpec:
             seed=job.model.seed,
         )
 
+    def at(self, period: int) -> Self:
+        """The spec as of the start of an earlier period. The states stay, so that dates compare."""
+        window = replace(self.window, as_of=self.window.clock.start(period))
+        lapses = self.axis.lapses[: len(window.starts)]
+        return replace(
+            self,
+            window=window,
+            axis=self.axis._replace(as_of=window.as_of, starts=window.starts, lapses=lapses),
+            unobserved=self.unobserved[self.unobserved < period],
+            others=tuple(other.at(period) for other in self.others),
+            grid=CohortGrid.of(window, len(self.outcome.states)),
+        )
+
+    @property
+    def is_calendar_forecast(self) -> bool:
+        """Whether everyone is forecast over the same periods, so that totals make a time series."""
+        return not self.axis.to_last_event and not self.window.clock.continuous
+
     @property
     def name(self) -> str:
         """The name of this variable."""
@@ -118,9 +136,9 @@ class SessionSpec:
         return (self, *self.others)
 
     @property
-    def declared(self) -> list["Declared"]:
+    def declared(self) -> list["DeclaredVariable"]:
         """What the job says of each variable of a network: its states, parents and moves."""
-        from sojourn.models.ctbn.declared import Declared
+        from sojourn.models.ctbn.declared import DeclaredVariable
 
         index_of = {variable.name: index for index, variable in enumerate(self.variables)}
         declared = []
@@ -129,7 +147,7 @@ class SessionSpec:
             parents = None
             if names is not None:
                 parents = tuple(dict.fromkeys(index_of[name] for name in names))
-            declared.append(Declared(variable.name, rules.states, parents, rules.permitted))
+            declared.append(DeclaredVariable(variable.name, rules.states, parents, rules.permitted))
         return declared
 
     @cached_property

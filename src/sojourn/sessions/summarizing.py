@@ -15,7 +15,7 @@ from sojourn.core.arrays import Floats, Ints
 from sojourn.core.errors import DataError
 from sojourn.history.rejects import strays, write_rejects
 from sojourn.history.update import Update
-from sojourn.sessions.derive import Derived
+from sojourn.sessions.derive import SessionizedBucket
 from sojourn.sessions.joining import count_overlap
 from sojourn.sessions.refusals import refuse_move
 from sojourn.sessions.spec import SessionSpec
@@ -71,7 +71,7 @@ class Sessionizer:
         """Bring a bucket's history up to date, and write its users' statistics."""
         spec, clock = self.spec, self.spec.window.clock
         histories = {name: update.apply(bucket, clock) for name, update in self.updates.items()}
-        derived = Derived.of(histories, spec)
+        derived = SessionizedBucket.of(histories, spec)
 
         states = len(spec.outcome.states)
         counts = np.zeros((states, states), np.int64)

@@ -16,7 +16,7 @@ from sojourn.core.errors import DataError
 from sojourn.core.sections import END, TO
 from sojourn.core.time import DAY
 from sojourn.history.histories import Histories
-from sojourn.kernels.events.paths import Machine, Paths, trace_paths
+from sojourn.kernels.events.paths import EventRules, Paths, trace_paths
 from sojourn.kernels.events.spells import resolve_spells, settle_ends
 from sojourn.sessions.rules import IGNORED
 from sojourn.sessions.spec import SessionSpec
@@ -51,7 +51,9 @@ def trace(histories: Histories, spec: SessionSpec, signup: Floats) -> tuple[Path
         action = rules.action
     # A state column says nothing of the time before a user's first row.
     inactive_from_signup = source.spells or not source.state
-    machine = Machine(action, rules.active, rules.inactive, rules.times_out, inactive_from_signup)
+    machine = EventRules(
+        action, rules.active, rules.inactive, rules.times_out, inactive_from_signup
+    )
     paths, counted = trace_paths(*events, signup, spec.axis, machine)
     tally = RowTally(*counted.tolist())
     if source.end:

@@ -4,7 +4,7 @@ import numpy as np
 
 from sojourn.core.arrays import Array
 from sojourn.kernels.ctbn.personal_rates import draw_rates
-from sojourn.models.ctbn.declared import Declared
+from sojourn.models.ctbn.declared import DeclaredVariable
 from sojourn.models.ctbn.network import Network
 from sojourn.models.ctbn.simulation import simulate, states_at
 
@@ -18,9 +18,9 @@ _FREE, _PAID, _CHURNED = range(3)
 _ACTIVE, _DORMANT = range(2)
 _OK, _FAILING = range(2)
 _VARIABLES = [
-    Declared("plan", ("free", "paid", "churned"), (_ENGAGEMENT, _PAYMENT), None),
-    Declared("engagement", ("active", "dormant"), (_PLAN,), None),
-    Declared("payment", ("ok", "failing"), (), None),
+    DeclaredVariable("plan", ("free", "paid", "churned"), (_ENGAGEMENT, _PAYMENT), None),
+    DeclaredVariable("engagement", ("active", "dormant"), (_PLAN,), None),
+    DeclaredVariable("payment", ("ok", "failing"), (), None),
 ]
 
 

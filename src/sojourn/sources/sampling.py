@@ -17,7 +17,7 @@ from sojourn.sources.values import plain
 _SAMPLED_ROWS = 50_000
 
 
-def glance(source: Table, output: str | None) -> Iterator[dict[str, pa.Array]]:
+def sample_rows(source: Table, output: str | None) -> Iterator[dict[str, pa.Array]]:
     """Yield the first rows of each table in the largest file that has any, with all their columns.
 
     The longest table comes first. `output` is the job's output folder, which is never sampled.

@@ -16,7 +16,6 @@ import apache_beam as beam
 
 from sojourn.core import progress
 from sojourn.core.config import Job
-from sojourn.core.job_file import JobLike, load_job
 from sojourn.core.threads import map_threads
 from sojourn.core.time import Clock, When
 from sojourn.core.window import Window
@@ -31,6 +30,7 @@ from sojourn.sessions.summarizing import Sessionizer
 from sojourn.sources import plan_input
 from sojourn.sources.memory import store_events
 from sojourn.storage import files
+from sojourn.storage.job_file import JobLike, load_job
 from sojourn.storage.tables import statistics_table
 from sojourn.transforms.engine import Pairs, Rounds, over_buckets
 
@@ -94,9 +94,13 @@ def _deal_splits(job: Job, folder: str, shards: int, elements: list[Any]) -> Pai
         splits = element.items
     else:
         location = files.join(folder, "spill", f"table-{uuid.uuid4().hex}.arrow")
-        source = store_events(element, job.input, location)
-        _, features = job.tables["input"]
-        splits = plan_input(source, features).splits
+        store_events(element, job.input, location)
+        splits = [
+            split
+            for name, (table, features) in job.tables.items()
+            if job.reads_log(name)
+            for split in plan_input(table.model_copy(update={"path": location}), features).splits
+        ]
     groups = list(group_splits(splits)) or [[]]
     # Elements start at different shards, so that many small ones do not all go to the first.
     first_shard = zlib.crc32(splits[0].file.encode(errors="replace")) if splits else 0

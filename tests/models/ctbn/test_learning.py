@@ -14,7 +14,7 @@ import sojourn
 from sojourn.core.sections import ModelOptions
 from sojourn.kernels.ctbn.personal_rates import draw_rates
 from sojourn.models.ctbn import completion
-from sojourn.models.ctbn.declared import Declared
+from sojourn.models.ctbn.declared import DeclaredVariable
 from sojourn.models.ctbn.fit.learning import fit_network
 from sojourn.models.ctbn.forecast import forecasting
 from sojourn.models.ctbn.format import load_network
@@ -41,7 +41,7 @@ def options(family):
 
 def benchmark(name):
     network = load_network(json.loads(shared(f"../ctbn/{name}.json").read_text()))
-    return network, [Declared(it.name, it.states, None, None) for it in network.variables]
+    return network, [DeclaredVariable(it.name, it.states, None, None) for it in network.variables]
 
 
 def test_panel_data_give_the_published_rates_and_their_forecast():

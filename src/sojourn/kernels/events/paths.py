@@ -38,7 +38,7 @@ class Axis(NamedTuple):
     """Whether a user's follow-up ends at their last event, and not at `as_of`."""
 
 
-class Machine(NamedTuple):
+class EventRules(NamedTuple):
     """The rules by which events change a user's state, in a form that kernels can read."""
 
     action: Ints
@@ -66,7 +66,7 @@ class Paths(NamedTuple):
 
 @kernel
 def trace_paths(
-    offsets: Ints, time: Floats, value: Ints, signups: Floats, axis: Axis, machine: Machine
+    offsets: Ints, time: Floats, value: Ints, signups: Floats, axis: Axis, machine: EventRules
 ) -> tuple[Paths, Ints]:
     """Apply the rules to each user's events, and return the paths and three counts of rows.
 

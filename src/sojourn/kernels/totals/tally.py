@@ -5,7 +5,8 @@ import numpy as np
 from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.kernels.jit import kernel
 
-NEW, LOST, WEEKLY, MONTHLY = MEASURES = range(4)
+NEW, LOST, WEEKLY, MONTHLY, FIRST_STATE = range(5)
+"""The columns of a tally. From the last one on, there is a column for each state."""
 
 
 @kernel
@@ -19,7 +20,7 @@ def tally_sequences(
     last_retained: Ints,
     table: Floats,
 ) -> None:
-    """Add each user's periods to `table`, from its row `start`. Columns: MEASURES, then states.
+    """Add each user's periods to `table`, from its row `start`.
 
     WEEKLY and MONTHLY count those retained in the last 7 and 30 periods. `joins` marks users whose
     first entry is their first period. `last_retained` holds a row of the table, and is updated.
@@ -29,7 +30,7 @@ def tally_sequences(
         for step in range(min(offsets[user + 1] - offsets[user], len(table) - start[user])):
             row, state = start[user] + step, states[np.uint64(offsets[user] + step)]
             at = np.uint64(row)
-            table[at, np.uint64(4 + state)] += share
+            table[at, np.uint64(FIRST_STATE + state)] += share
             table[at, LOST] += share * ((last == row - 1) & ~retained[state])
             last = row if retained[state] else last
             table[at, WEEKLY] += share * (row - last < 7)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sojourn.core.arrays import Bools
 
 
-class Declared(NamedTuple):
+class DeclaredVariable(NamedTuple):
     """One variable."""
 
     name: str

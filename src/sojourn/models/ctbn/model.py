@@ -11,7 +11,7 @@ from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph
 from sojourn.models.ctbn.format import FORMAT_VERSION, load_network, network_to_dict
 from sojourn.models.ctbn.network import Network
-from sojourn.models.mixture.mixing import updated
+from sojourn.models.mixture.mixing import conjugate_update
 from sojourn.models.saved import damaged, parse_saved
 
 # Both get divided by, so what is all but zero is read as zero.
@@ -51,7 +51,9 @@ class NetworkModel:
         diagonal = self.network.diagonal
         moves = diagonal != np.arange(len(diagonal))
         mean = self.network.rates * moves
-        return updated(mean, self.spread, tallies * moves, tallies[:, diagonal], continuous=True)
+        return conjugate_update(
+            mean, self.spread, tallies * moves, tallies[:, diagonal], continuous=True
+        )
 
     def effects(self) -> list[dict[str, Any]]:
         """How each move of the first variable goes with each parent, the others held equal."""

@@ -17,7 +17,7 @@ from sojourn.core.errors import ConfigError
 from sojourn.core.limits import MAX_CELLS
 from sojourn.core.observations import Observations
 from sojourn.kernels.ctbn.network import Structure, tally_paths
-from sojourn.models.ctbn.declared import Declared
+from sojourn.models.ctbn.declared import DeclaredVariable
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Network:
     variables: tuple[Variable, ...]
 
     @classmethod
-    def of(cls, declared: Sequence[Declared], parents: Sequence[tuple[int, ...]]) -> Self:
+    def of(cls, declared: Sequence[DeclaredVariable], parents: Sequence[tuple[int, ...]]) -> Self:
         """A network with these `parents`, uniform first states, and each allowed rate at 1."""
         variables = []
         for variable, parent_indices in zip(declared, parents, strict=True):

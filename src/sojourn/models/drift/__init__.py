@@ -1,6 +1,12 @@
-"""Users who drift between hidden levels of activity, and who may leave for good."""
+"""The default for plain activity: users drift between hidden levels, and may leave for good."""
 
-from sojourn.models.drift.loading import load_drift
-from sojourn.models.drift.model import DriftModel
+from sojourn.models.family import Capability, Family
 
-__all__ = ["DriftModel", "load_drift"]
+DRIFT = Family(
+    name="drift",
+    evidence="sequences",
+    supports=frozenset({Capability.PERIODS, Capability.FEATURES, Capability.QUERIES}),
+    fitter="sojourn.models.drift.fit.fitting:fit_training",
+    loader="sojourn.models.drift.loading:load_drift",
+    is_default=True,
+)

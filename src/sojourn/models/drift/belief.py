@@ -1,6 +1,7 @@
 """What the drift family believes of each user's level, and what follows from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -9,12 +10,12 @@ from sojourn.core.graph import Graph
 from sojourn.kernels.drift.filtering import Tables, Users
 from sojourn.kernels.drift.forecast import draw_activity, propagate_levels
 from sojourn.models.drift.structure import Panel, Parameters, Structure, age_terms
-from sojourn.models.forecaster import SteppedBelief
+from sojourn.models.stepped import SteppedBelief
 
 
 @dataclass(eq=False)
 class DriftBelief(SteppedBelief):
-    """Its answers are exact, so they ignore the seed and the tolerance."""
+    """The filtered level of each of some users, in their last period."""
 
     graph: Graph
     state: Ints
@@ -27,18 +28,32 @@ class DriftBelief(SteppedBelief):
     hidden: Floats
     """(levels + 1, users) in each user's last period, ending with having left."""
 
-    def propagate(self, steps: int, final: Bools, seed: int, tolerance: float) -> Floats:
-        order = [1 - self.active, self.active]
-        return self._ahead(steps, self.hidden, self.state == self.active, final[order])
+    def propagate(self, steps: int, final: Bools) -> Floats:
+        chances, out = np.empty((len(self), steps)), np.empty((len(self), steps, 2))
+        if chances.size:
+            is_active, final = self.state == self.active, final[[1 - self.active, self.active]]
+            propagate_levels(*self._future(steps), self.hidden, is_active, final, chances)
+        out[:, :, self.active] = chances
+        np.subtract(1, chances, out=out[:, :, 1 - self.active])
+        return out
 
-    def rates(self) -> Floats:
-        """(users, states, states): next period's chain. To be active is not to have left."""
+    def starting_in(self, state: Ints) -> Self:
+        """To be active is not to have left."""
         present = self.hidden / self.hidden[:-1].sum(axis=0)
-        rows = [
-            self._ahead(1, hidden, np.full(len(self.state), now), np.zeros(2, np.bool_))
-            for hidden, now in ((self.hidden, False), (present, True))
-        ]
-        return np.hstack(rows if self.active else rows[::-1])
+        present[-1] = 0
+        return replace(
+            self, state=state, hidden=np.where(state == self.active, present, self.hidden)
+        )
+
+    def __getitem__(self, users: Array | slice) -> Self:
+        chosen = np.arange(len(self))[users]
+        return replace(
+            self,
+            state=self.state[chosen],
+            key=self.key[chosen],
+            panel=self.panel[chosen],
+            hidden=self.hidden.take(chosen, axis=1),
+        )
 
     def simulate(self, steps: int, seed: int) -> Ints:
         marks, now = np.zeros((len(self.state), steps), np.uint8), self.state == self.active
@@ -48,14 +63,6 @@ class DriftBelief(SteppedBelief):
 
     def columns(self) -> dict[str, Array]:
         return {"left_for_good": np.minimum(self.hidden[-1], 1)}
-
-    def _ahead(self, steps: int, hidden: Floats, now: Bools, final: Bools) -> Floats:
-        chances, out = np.empty((len(now), steps)), np.empty((len(now), steps, 2))
-        if chances.size:
-            propagate_levels(*self._future(steps), hidden, now, final, chances)
-        out[:, :, self.active] = chances
-        np.subtract(1, chances, out=out[:, :, 1 - self.active])
-        return out
 
     def _future(self, steps: int) -> tuple[Tables, Users]:
         panel, lived = self.panel, self.panel.length - 1

@@ -11,9 +11,9 @@ from pydantic import BaseModel, Field
 from sojourn.core.arrays import Array, Floats, Ints
 from sojourn.core.statistics import Statistics
 from sojourn.kernels.drift.filtering import CLASSES, DOWN, UP, Tables, Users
-from sojourn.models.drift.calendar import Calendar
+from sojourn.models.drift.shared_terms import SharedTerms
 from sojourn.models.features import Encoding
-from sojourn.models.forecaster import sequences_of
+from sojourn.models.interface import sequences_of
 
 SPACING = 1.2
 HIGHEST = 6.0
@@ -52,7 +52,7 @@ class Structure(BaseModel, frozen=True):
 
     levels: Annotated[int, Field(ge=2, le=32)]
     classes: Annotated[int, Field(ge=1, le=CLASSES)]
-    calendar: Calendar
+    calendar: SharedTerms
     encoding: Encoding
 
     @cached_property
@@ -104,7 +104,7 @@ class Structure(BaseModel, frozen=True):
         return np.vstack([odds / (1 + odds), np.zeros(self.levels)])
 
     def tables(self, parameters: Parameters, periods: Floats, ages: Floats) -> Tables:
-        """`periods` is from `Calendar.design`, and `ages` from `age_terms`."""
+        """`periods` is from `SharedTerms.design`, and `ages` from `age_terms`."""
         odds, moves = np.zeros(self.levels + 2), np.zeros((3, self.levels + 2))
         odds[1:-1], moves[:, 1:-1] = np.exp(self.grid), np.exp(parameters.moves @ self.level_terms)
         moves[DOWN, 1] = moves[UP, -2] = 0

@@ -25,7 +25,7 @@ class Mixing:
     """(rows, edges) float64."""
 
 
-def updated(
+def conjugate_update(
     mean: Floats, spread: Floats, counts: Floats, exposure: Floats, continuous: bool
 ) -> tuple[Floats, Floats]:
     """Return the posterior mean and spread, given counts and exposure of a matching shape.

@@ -9,11 +9,11 @@ from sojourn.core.arrays import Floats
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
 from sojourn.models.features import Encoding
-from sojourn.models.forecaster import rule_out
+from sojourn.models.interface import rule_out
 from sojourn.models.mixture.effects import Record, edge_effects, segment_effects
 from sojourn.models.mixture.evidence import batches, by_edge
 from sojourn.models.mixture.layout import Layout, MixtureKind, log_weights
-from sojourn.models.mixture.mixing import Mixing, updated
+from sojourn.models.mixture.mixing import Mixing, conjugate_update
 from sojourn.models.mixture.posterior import Posterior
 from sojourn.models.saved import header
 
@@ -64,7 +64,7 @@ class MixtureModel:
         segments = []
         for coefficients in self.coefficients:
             mean, spread = self.layout.moments(coefficients, design)
-            mean, spread = updated(mean, spread, counts, exposure, graph.continuous)
+            mean, spread = conjugate_update(mean, spread, counts, exposure, graph.continuous)
             segments.append(Mixing(graph, mean.T.copy(), spread.T.copy()))
         return Posterior(weights.T.copy(), tuple(segments), statistics.state, statistics.key)
 

@@ -13,9 +13,10 @@ from sojourn.core.graph import Graph, mark_states
 from sojourn.models.mixture.mixing import Mixing
 from sojourn.models.mixture.prediction.chains import mean_matrix, stopped
 from sojourn.models.mixture.prediction.distribution import TOLERANCE, state_distribution
-from sojourn.models.mixture.prediction.paths import Paths, simulate_paths
+from sojourn.models.mixture.prediction.paths import simulate_paths
 from sojourn.models.mixture.prediction.quadrature import time_rule
 from sojourn.models.mixture.prediction.users import select_users
+from sojourn.models.paths import Paths
 from sojourn.models.queries import (
     check_horizons,
     check_start,

@@ -1,6 +1,14 @@
-"""The family for state logs and spells: each move is a regression on a renewal clock."""
+"""The default for state logs and spells: each move is a regression on a renewal clock."""
 
-from sojourn.models.renewal.loading import load_renewal
-from sojourn.models.renewal.model import RenewalModel
+from sojourn.models.family import Capability, Family
 
-__all__ = ["RenewalModel", "load_renewal"]
+RENEWAL = Family(
+    name="renewal",
+    evidence="sequences",
+    supports=frozenset(
+        {Capability.PERIODS, Capability.STATES, Capability.FEATURES, Capability.QUERIES}
+    ),
+    fitter="sojourn.models.renewal.fit.fitting:fit_training",
+    loader="sojourn.models.renewal.loading:load_renewal",
+    is_default=True,
+)

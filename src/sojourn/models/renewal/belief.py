@@ -1,74 +1,65 @@
 """Each user's future: a semi-Markov chain whose odds depend on their history at `as_of`."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from sojourn.core.arrays import Array, Bools, Floats, Ints, Keys
 from sojourn.core.graph import Graph
-from sojourn.core.statistics import Statistics
 from sojourn.kernels.renewal.forecast import (
     Starts,
     new_workspace,
     propagate_spells,
     simulate_spells,
 )
-from sojourn.models.forecaster import SteppedBelief
 from sojourn.models.renewal.regressions import Regressions
 from sojourn.models.renewal.terms import UNDATED
+from sojourn.models.stepped import SteppedBelief
 
 
 @dataclass(eq=False)
 class RenewalBelief(SteppedBelief):
-    """Its probabilities are exact, so they need no seed and no tolerance."""
+    """The spell that each of some users is in, and the log odds that their history adds."""
 
     regressions: Regressions
-    statistics: Statistics
+    starts: Starts
+    key: Keys
+    periods_seen: Ints
+    """(users,) how many periods of each the log holds."""
 
     def __post_init__(self) -> None:
         self.graph: Graph = self.regressions.graph
-        self.state: Ints = self.statistics.state
-        self.key: Keys = self.statistics.key
+        self.state: Ints = self.starts.state
 
-    def propagate(self, steps: int, final: Bools, seed: int, tolerance: float) -> Floats:
-        return self._propagate(self._starts, steps, final)
-
-    def simulate(self, steps: int, seed: int) -> Ints:
-        out = np.empty((len(self.state), steps), np.uint8)
+    def propagate(self, steps: int, final: Bools) -> Floats:
+        out = np.empty((len(self), steps, len(final)))
         if out.size:
-            chain, starts = self.regressions.chain(self._starts, steps)
-            simulate_spells(chain, starts, self.key.copy(), np.uint64(seed), out)
-        return out
-
-    def rates(self) -> Floats:
-        """(users, states, states) at horizon 1. Other states count as just entered."""
-        starts, rows = self._starts, []
-        never = np.zeros(len(self.graph.states), np.bool_)
-        for state in range(len(never)):
-            stays, odds = starts.state == state, starts.odds.copy()
-            odds[:, :2] = np.where(stays, odds[:, :2], odds[:, 2:4])
-            moved = starts._replace(
-                state=np.full_like(starts.state, state),
-                duration=np.where(stays, starts.duration, 1),
-                odds=odds,
-            )
-            rows.append(self._propagate(moved, 1, never))
-        return np.concatenate(rows, axis=1)
-
-    def columns(self) -> dict[str, Array]:
-        assert self.statistics.sequences
-        duration, seen = self._starts.duration, np.diff(self.statistics.sequences.offsets)
-        return {"periods_in_state": np.where(duration == UNDATED, seen, duration)}
-
-    def _propagate(self, starts: Starts, steps: int, final: Bools) -> Floats:
-        out = np.empty((len(self.state), steps, len(final)))
-        if out.size:
-            chain, starts = self.regressions.chain(starts, steps)
+            chain, starts = self.regressions.chain(self.starts, steps)
             order = np.argsort(starts.period, kind="stable")
             propagate_spells(chain, starts, order, final, new_workspace(chain, steps), out)
         return out
 
-    @cached_property
-    def _starts(self) -> Starts:
-        return self.regressions.starts(self.statistics)
+    def simulate(self, steps: int, seed: int) -> Ints:
+        out = np.empty((len(self), steps), np.uint8)
+        if out.size:
+            chain, starts = self.regressions.chain(self.starts, steps)
+            simulate_spells(chain, starts, self.key.copy(), np.uint64(seed), out)
+        return out
+
+    def starting_in(self, state: Ints) -> Self:
+        """A user who moves begins a spell, with the odds that their history gives later spells."""
+        stays, odds = self.starts.state == state, self.starts.odds.copy()
+        odds[:, :2] = np.where(stays, odds[:, :2], odds[:, 2:4])
+        duration = np.where(stays, self.starts.duration, 1)
+        moved = self.starts._replace(state=state.astype(np.int64), duration=duration, odds=odds)
+        return replace(self, starts=moved)
+
+    def __getitem__(self, users: Array | slice) -> Self:
+        chosen = np.arange(len(self))[users]
+        starts = Starts._make(field.take(chosen, axis=-1) for field in self.starts)
+        return type(self)(self.regressions, starts, self.key[chosen], self.periods_seen[chosen])
+
+    def columns(self) -> dict[str, Array]:
+        duration = self.starts.duration
+        return {"periods_in_state": np.where(duration == UNDATED, self.periods_seen, duration)}

@@ -9,7 +9,7 @@ import numpy as np
 from sojourn.core.arrays import Floats
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
-from sojourn.models.forecaster import rule_out, sequences_of
+from sojourn.models.interface import rule_out, sequences_of
 from sojourn.models.renewal.belief import RenewalBelief
 from sojourn.models.renewal.moves import Moves
 from sojourn.models.renewal.regressions import Regressions
@@ -49,7 +49,9 @@ class RenewalModel:
                 amounts=None,
             )
             statistics = replace(statistics, sequences=fresh)
-        return RenewalBelief(self._regressions, statistics)
+        starts = self._regressions.starts(statistics)
+        periods_seen = np.diff(sequences_of(statistics, self.terms.period).offsets)
+        return RenewalBelief(self._regressions, starts, statistics.key, periods_seen)
 
     def score(self, statistics: Statistics) -> Floats:
         """(users,) log-likelihoods, each move forecast from the period before it."""

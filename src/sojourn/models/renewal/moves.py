@@ -8,7 +8,7 @@ import numpy as np
 from sojourn.core.arrays import Array, Bools, Floats, Ints
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
-from sojourn.models.forecaster import sequences_of
+from sojourn.models.interface import sequences_of
 from sojourn.models.renewal.anniversaries import COLUMNS, LEVEL, anniversary_kinds
 from sojourn.models.renewal.terms import HISTORY, UNDATED, Block, Stick, Terms, history_columns
 

@@ -12,7 +12,7 @@ from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
 from sojourn.kernels.renewal.forecast import REACH, Chain, Starts
 from sojourn.kernels.renewal.past import weigh_history
-from sojourn.models.forecaster import sequences_of
+from sojourn.models.interface import sequences_of
 from sojourn.models.renewal.anniversaries import COLUMNS, LEVEL, anniversary_kinds
 from sojourn.models.renewal.terms import (
     HISTORY,

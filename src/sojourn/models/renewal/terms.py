@@ -12,9 +12,9 @@ from sojourn.core.sequences import Sequences
 from sojourn.core.time import Clock
 from sojourn.kernels.regression import linear
 from sojourn.kernels.renewal.past import Past, recall
+from sojourn.models.calendar import month_columns, shows_seasons, shows_weekdays, weekday_columns
 from sojourn.models.features import Encoding
 from sojourn.models.renewal.anniversaries import COLUMNS
-from sojourn.models.seasons import months_of, shows_months, shows_weekdays
 
 Block = Literal[
     "intercept",
@@ -101,7 +101,7 @@ class Terms(BaseModel, frozen=True):
             period=clock.period,
             doublings=max(int(np.diff(sequences.offsets).max() - 1).bit_length(), 1),
             weekdays=shows_weekdays(clock, span - 1),
-            months=shows_months(clock, span),
+            months=shows_seasons(clock, span),
             encoding=encoding,
         )
 
@@ -147,11 +147,9 @@ class Terms(BaseModel, frozen=True):
     def seasons(self, period: Ints) -> dict[Block, Floats]:
         columns: dict[Block, Floats] = {}
         if self.weekdays:
-            columns["weekday"] = (period % 7 == np.arange(7)[:, None]).astype(np.float32)
+            columns["weekday"] = weekday_columns(period, first=3).astype(np.float32)
         if self.months:
-            first = period.min()
-            month = months_of(self.clock, np.arange(first, period.max() + 1)) % 12
-            columns["month"] = (month[period - first] == np.arange(12)[:, None]).astype(np.float32)
+            columns["month"] = month_columns(self.clock, period).astype(np.float32)
         return columns
 
     def past(

@@ -7,14 +7,14 @@ from typing import Any
 
 from sojourn.core import progress
 from sojourn.core.errors import ConfigError
-from sojourn.core.job_file import load_job
 from sojourn.core.sections import Input
 from sojourn.pipelines.guessing.columns import Column
 from sojourn.pipelines.guessing.draft import Draft, Guess
 from sojourn.pipelines.guessing.roles import guess_roles
 from sojourn.pipelines.guessing.timing import guess_timing
 from sojourn.sources import plan_input
-from sojourn.sources.sampling import glance
+from sojourn.sources.sampling import sample_rows
+from sojourn.storage.job_file import load_job
 
 _OUTPUT = "out"
 # The keys of [input] that say how to read a file, whatever its columns mean.
@@ -58,7 +58,7 @@ def init(events: str, job: Path, given: Mapping[str, Any], replace: bool) -> Dra
 def _guess_roles_in_any_table(source: Input, output: str, given: Mapping[str, Any]) -> list[Guess]:
     """Use the first table that makes sense, since a workbook's longest sheet may list products."""
     refusals = []
-    for table in glance(source, output):
+    for table in sample_rows(source, output):
         try:
             columns = [Column(name, values, source) for name, values in table.items()]
             return guess_roles(columns, given)

@@ -13,19 +13,18 @@ from sojourn.core.graph import Graph
 from sojourn.core.observations import Observations, join_observations
 from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
-from sojourn.inference.passes import side_by_side
+from sojourn.inference.passes import run_in_parallel
 from sojourn.kernels.ctbn.personal_rates import draw_rates
 from sojourn.models.ctbn.completion import complete, is_whole
-from sojourn.models.ctbn.declared import Declared
+from sojourn.models.ctbn.declared import DeclaredVariable
 from sojourn.models.ctbn.fit.rates import Chunk, Estimate, HiddenPathFitter, maximize
 from sojourn.models.ctbn.fit.structure import search_parents
 from sojourn.models.ctbn.model import NetworkModel
 from sojourn.models.ctbn.network import Network
 from sojourn.models.mixture.fit.fitting import fit_mixture
 
-MAX_USERS = 200_000
 MAX_HIDDEN_USERS = 10_000
-"""The most users to learn from: in general, and if any path is partly hidden."""
+"""The most users to learn from, if any path is partly hidden."""
 
 _CHUNKS = 8
 _SEARCHES = 3
@@ -43,7 +42,7 @@ _MOST_TALLIES = 30_000_000
 
 
 def fit_network(
-    declared: Sequence[Declared],
+    declared: Sequence[DeclaredVariable],
     observations: Observations,
     key: Keys,
     options: ModelOptions,
@@ -121,8 +120,8 @@ def fit_network(
 
 
 def _starting_network(
-    declared: Sequence[Declared], observations: Observations
-) -> tuple[list[Declared], Network]:
+    declared: Sequence[DeclaredVariable], observations: Observations
+) -> tuple[list[DeclaredVariable], Network]:
     """The variables with their allowed moves filled in, and a first network with no edges.
 
     Its rates count the changes between one row and the next. Unless the job lists the moves, a
@@ -199,7 +198,7 @@ def _with_spread(model: NetworkModel, paths: Observations, threads: int | None) 
         )
         for configuration in range(len(variable.rates))
     ]
-    side_by_side(work, threads)
+    run_in_parallel(work, threads)
     return replace(model, network=network.with_rates(mean), spread=spread)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from sojourn.core.arrays import Floats, Keys
 from sojourn.core.observations import Observations, join_observations
-from sojourn.inference.passes import side_by_side
+from sojourn.inference.passes import run_in_parallel
 from sojourn.models.ctbn.completion import complete, is_small
 from sojourn.models.ctbn.exact import expectations
 from sojourn.models.ctbn.network import Network
@@ -85,7 +85,7 @@ class HiddenPathFitter:
                     complete, network, chunk.evidence, chunk.key, seed, chunk_paths, chunk_rates
                 )
             )
-        return [paths for paths, _ in side_by_side(work, self.threads, remote=True)]
+        return [paths for paths, _ in run_in_parallel(work, self.threads, remote=True)]
 
     def fit(self, network: Network, seed: int, tolerance: float = _TOLERANCE) -> Estimate:
         """Run EM from `network`: exactly if its joint space is small, and otherwise by sampling."""
@@ -114,7 +114,7 @@ class HiddenPathFitter:
             rates = np.zeros(len(moves))
             rates[moves] = np.exp(log_rates)
             current = network.with_rates(rates)
-            parts = side_by_side(
+            parts = run_in_parallel(
                 [partial(expectations, current, chunk.evidence) for chunk in self.chunks],
                 self.threads,
                 remote=True,

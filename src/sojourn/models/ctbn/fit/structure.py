@@ -15,8 +15,8 @@ from scipy.special import gammaln
 from sojourn.core.arrays import Floats, Ints
 from sojourn.core.limits import MAX_CELLS
 from sojourn.core.observations import JUMP, Observations
-from sojourn.inference.passes import side_by_side
-from sojourn.models.ctbn.declared import Declared
+from sojourn.inference.passes import run_in_parallel
+from sojourn.models.ctbn.declared import DeclaredVariable
 
 MAX_PARENTS = 5
 _STATE_CODES = 256
@@ -69,12 +69,12 @@ class Visits:
 
 
 def search_parents(
-    declared: Sequence[Declared], paths: Observations, threads: int | None
+    declared: Sequence[DeclaredVariable], paths: Observations, threads: int | None
 ) -> list[tuple[int, ...]]:
     """Each variable's parents: those declared, or else the best that a search of `paths` finds."""
     visits = Visits.of(paths, len(declared))
     sizes = [len(variable.states) for variable in declared]
-    return side_by_side(
+    return run_in_parallel(
         [
             partial(_climb, visits, sizes, index)
             if variable.parents is None

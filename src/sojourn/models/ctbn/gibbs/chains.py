@@ -14,7 +14,7 @@ from sojourn.core import progress
 from sojourn.core.arrays import Floats, Ints
 from sojourn.core.errors import ConfigError
 from sojourn.core.observations import Observations, join_observations
-from sojourn.inference.passes import side_by_side
+from sojourn.inference.passes import run_in_parallel
 from sojourn.kernels.ctbn.gibbs.blanket import Path, Workspace
 from sojourn.kernels.ctbn.gibbs.sweeps import Posterior, run_batches
 from sojourn.models.ctbn.gibbs.diagnostics import MAX_R_HAT, MIN_ESS, Batches, Estimates, estimate
@@ -145,7 +145,7 @@ class Chains:
         tasks = [
             partial(chain.run, lengths, sampler == "inversion", shown) for chain in self._chains
         ]
-        sums, squares = zip(*side_by_side(tasks, self._threads), strict=True)
+        sums, squares = zip(*run_in_parallel(tasks, self._threads), strict=True)
         return Batches(lengths, np.stack(sums), np.sum(squares, axis=0))
 
 

@@ -6,17 +6,25 @@ from sojourn.core.arrays import Floats
 from sojourn.core.graph import Graph
 from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
-from sojourn.models.drift.calendar import Calendar
 from sojourn.models.drift.fit.ascent import ascend
 from sojourn.models.drift.fit.likelihood import Likelihood
 from sojourn.models.drift.fit.priors import Prior, prior_of
 from sojourn.models.drift.model import DriftModel
+from sojourn.models.drift.shared_terms import SharedTerms
 from sojourn.models.drift.structure import CLASS_BOUNDS, Panel, Structure
 from sojourn.models.features import Encoding
-from sojourn.models.forecaster import sequences_of
+from sojourn.models.interface import sequences_of
+from sojourn.models.training import Training
 
 # The shorter the period, the lower the odds of a user who comes once in a few years.
 _LEVELS: dict[str | float, int] = {"day": 14, "week": 12, "month": 11, "quarter": 11, "year": 11}
+
+
+def fit_training(training: Training, options: ModelOptions, start: DriftModel | None) -> DriftModel:
+    """The registry's way into `fit_drift`."""
+    return fit_drift(
+        training.sample, training.graph, options, threads=training.threads, start=start
+    )
 
 
 def fit_drift(
@@ -33,7 +41,9 @@ def fit_drift(
     structure = Structure(
         levels=_LEVELS.get(clock.period, _LEVELS["day"]),
         classes=max(int(np.searchsorted(CLASS_BOUNDS, sequences.days.max(), "right")), 1),
-        calendar=Calendar.covering(clock, int(sequences.first.min()) + 1, int(sequences.end.max())),
+        calendar=SharedTerms.covering(
+            clock, int(sequences.first.min()) + 1, int(sequences.end.max())
+        ),
         encoding=Encoding.learn(sample, options.features),
     )
     likelihood = Likelihood(Panel.of(sample, structure), structure, threads)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.core.arrays import Floats
-from sojourn.inference.passes import side_by_side
+from sojourn.inference.passes import run_in_parallel
 from sojourn.kernels.drift.filtering import Tables, new_forward_buffer
 from sojourn.kernels.drift.gradient import Slopes, differentiate
 from sojourn.kernels.drift.merging import fingerprints
@@ -48,7 +48,7 @@ class Likelihood:
         parameters = self.structure.split(point)
         tables = self.structure.tables(parameters, self.periods, self.ages)
         work = [partial(self._batch, parameters, tables, *it, information) for it in self.batches]
-        parts = side_by_side(work, self.threads)
+        parts = run_in_parallel(work, self.threads)
         return Evaluation(*(np.sum(it, axis=0) for it in zip(*parts, strict=True)))
 
     def _batch(

@@ -9,7 +9,7 @@ import numpy as np
 from sojourn.core.arrays import Keys
 from sojourn.core.statistics import Statistics
 from sojourn.inference.newton import Derivatives
-from sojourn.inference.passes import Partition, fold, side_by_side
+from sojourn.inference.passes import Partition, fold, run_in_parallel
 from sojourn.models.features import Encoding
 from sojourn.models.mixture.evidence import Batch, batches
 from sojourn.models.mixture.layout import Layout
@@ -60,7 +60,7 @@ class Population:
         held = list(batches(self.sample[users], self.layout, encoding, segments))
         threads = self.threads if threaded else 1
         return lambda evaluate: _sum_derivatives(
-            side_by_side([partial(evaluate, batch) for batch in held], threads)
+            run_in_parallel([partial(evaluate, batch) for batch in held], threads)
         )
 
     def sweep_everyone(self, encoding: Encoding, segments: int = 1) -> Sweep:

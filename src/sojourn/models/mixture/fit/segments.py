@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from sojourn.core.arrays import Floats
-from sojourn.inference.passes import side_by_side
+from sojourn.inference.passes import run_in_parallel
 from sojourn.models.mixture.evidence import batches
 from sojourn.models.mixture.fit.em import Climb, ascend
 from sojourn.models.mixture.fit.information import MAX_COEFFICIENTS, segment_covariance
@@ -131,7 +131,7 @@ class SegmentFitter:
         for kept, evaluations in _ROUNDS:
             work = [partial(start, evaluations=evaluations) for start in starts[:kept]]
             climbs = sorted(
-                side_by_side(work, population.threads), key=lambda result: -result.value
+                run_in_parallel(work, population.threads), key=lambda result: -result.value
             )
             starts = [partial(climb, result.point, result.memory) for result in climbs]
         return climbs[0]

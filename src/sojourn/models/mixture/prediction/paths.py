@@ -1,34 +1,17 @@
 """Simulating one future path for each user, exactly, from their mixture of chains."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from sojourn.core.arrays import Floats, Ints, Keys
+from sojourn.core.arrays import Floats, Keys
 from sojourn.core.errors import ConfigError
 from sojourn.kernels.mixture.urn import MOST_VISITS, choose, walk
 from sojourn.models.mixture.mixing import Mixing
 from sojourn.models.mixture.prediction.topology import list_moves
 from sojourn.models.mixture.prediction.users import kernel_array
+from sojourn.models.paths import Paths
 
 # The purposes of a user's two draws before the walk, which keep them independent.
 _SEGMENT_DRAW, _START_DRAW = 0, 1
-
-
-@dataclass(frozen=True, eq=False)
-class Paths:
-    """A row for each visit to a state, by user and then time. Each user's first is at time 0."""
-
-    user: Ints
-    time: Floats
-    """When the state was entered, in periods or the model's unit from now."""
-    state: Ints
-
-    def at(self, time: float) -> Ints:
-        """Return (users,): each user's state at a time from 0 to the horizon."""
-        begun = self.time <= time
-        followed = np.append(begun[1:] & (self.user[1:] == self.user[:-1]), False)
-        return self.state[begun & ~followed[: len(begun)]]
 
 
 def simulate_paths(

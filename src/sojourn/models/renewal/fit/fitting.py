@@ -11,20 +11,30 @@ from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.graph import Graph
 from sojourn.core.sections import ModelOptions
 from sojourn.core.statistics import Statistics
-from sojourn.inference.passes import side_by_side
+from sojourn.inference.passes import run_in_parallel
 from sojourn.models.features import Encoding
-from sojourn.models.forecaster import sequences_of
-from sojourn.models.renewal import RenewalModel
+from sojourn.models.interface import sequences_of
 from sojourn.models.renewal.fit.dating import date_spells
 from sojourn.models.renewal.fit.rows import draw_rows
 from sojourn.models.renewal.fit.sticks import StickFit, fit_stick
+from sojourn.models.renewal.model import RenewalModel
 from sojourn.models.renewal.moves import Moves
 from sojourn.models.renewal.terms import UNDATED, WATCHED, Stick, Terms
+from sojourn.models.training import Training
 
 # With fewer of either outcome, a stick keeps its pooled rate.
 _FEWEST_EVENTS = 5
 _ROWS, _FEWEST_ROWS, _ROWS_PER_EVENT = 60_000, 600, 50
 _NAMED_MOVES = 6
+
+
+def fit_training(
+    training: Training, options: ModelOptions, start: RenewalModel | None
+) -> RenewalModel:
+    """The registry's way into `fit_renewal`, with a small chance of each move not yet seen."""
+    return fit_renewal(
+        training.sample, training.possible, options, threads=training.threads, start=start
+    )
 
 
 def fit_renewal(
@@ -70,7 +80,7 @@ def fit_renewal(
             moves, stick, rows, earlier.get((stick.source, stick.target, stick.rivals))
         )
 
-    fits = side_by_side([partial(fit, index) for index in range(len(sticks))], threads)
+    fits = run_in_parallel([partial(fit, index) for index in range(len(sticks))], threads)
     return RenewalModel(
         graph,
         moves.terms,

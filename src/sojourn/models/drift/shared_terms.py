@@ -10,13 +10,14 @@ from sojourn.core.arrays import Floats, Ints
 from sojourn.core.limits import MAX_PERIODS
 from sojourn.core.sections import PERIODS_PER_YEAR
 from sojourn.core.time import Clock
+from sojourn.models.calendar import harmonic_columns, shows_seasons, weekday_columns
 
 # Beyond this, neighbouring periods share a shock, which bounds the size of the fit and the model.
 MAX_SHOCKS = 104
 _MAX_HARMONICS = 6
 
 
-class Calendar(BaseModel, frozen=True):
+class SharedTerms(BaseModel, frozen=True):
     period: str | float
     end: Annotated[int, Field(gt=-(2**62), lt=2**62)]
     """The period after the last that has a shock."""
@@ -32,7 +33,7 @@ class Calendar(BaseModel, frozen=True):
         span, year = end - first, PERIODS_PER_YEAR.get(str(clock.period), math.inf)
         width = max(math.ceil(span / MAX_SHOCKS), 1)
         # Until a season has come twice, nothing tells it from a shock.
-        harmonics = int(min(year // 2, _MAX_HARMONICS)) if span >= 1.9 * year else 0
+        harmonics = int(min(year // 2, _MAX_HARMONICS)) if shows_seasons(clock, span, 1.9) else 0
         shocks = math.ceil(span / width)
         return cls(period=clock.period, end=end, shocks=shocks, width=width, harmonics=harmonics)
 
@@ -47,8 +48,6 @@ class Calendar(BaseModel, frozen=True):
     def design(self, periods: Ints) -> Floats:
         """(periods, columns): shocks, weekdays from Monday, then cosines and sines of the year."""
         shocks = self.shock_of(periods)[:, None] == np.arange(self.shocks)
-        weekdays = ((periods[:, None] + 3) % 7 == np.arange(self.weekdays)) - 1 / 7
-        turns = np.outer(periods, 1 + np.arange(self.harmonics)) / PERIODS_PER_YEAR.get(
-            str(self.period), 1
-        )
-        return np.hstack([shocks, weekdays, np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)])
+        weekdays = weekday_columns(periods)[: self.weekdays] - 1 / 7
+        seasons = harmonic_columns(Clock(self.period, None), periods, self.harmonics)
+        return np.hstack([shocks, weekdays.T, seasons.T])

@@ -1,73 +1,23 @@
-"""The output folder.
+"""`Run`: what the verbs return, and the way into all that a job's stages have written."""
 
-latest.json          names the published run
-runs/NAME/           a forecast, which never changes once it is written
-work/NAME/           a history, its statistics and the model fitted to them
-work/KEY.json        the manifest of the stages done so far for one requested as_of
-"""
-
-import hashlib
-import uuid
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
-from pydantic import BaseModel
 
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError, DataError
 from sojourn.core.statistics import Statistics
+from sojourn.core.time import Clock
+from sojourn.sessions.snapshot import Snapshot
 from sojourn.storage import files
-from sojourn.storage.summary import RowCounts, Summary, read_summary
+from sojourn.storage.manifest import Latest, Manifest, Stage, missing_stage
+from sojourn.storage.summary import Summary, Users, read_summary
 from sojourn.storage.tables import read_table, statistics_table
 
 if TYPE_CHECKING:
-    from sojourn.models.fitted import Fitted
-    from sojourn.models.forecaster import Forecaster
-
-Stage = Literal["summarize", "fit", "forecast", "publish"]
-
-
-class SourceStamp(BaseModel, frozen=True):
-    path: str
-    size: int
-    modified_ns: int | None
-
-
-class StageRecord(BaseModel, frozen=True):
-    seconds: float
-    notes: list[str]
-
-
-class Manifest(BaseModel, frozen=True):
-    version: Literal[1] = 1
-    sojourn: str
-    libraries: dict[str, str]
-    job: Job
-    requested_as_of: str | None
-    as_of: str
-    sources: list[SourceStamp]
-    files_read: int
-    """Of those, the new and changed ones."""
-    rows: RowCounts
-    other_rows: dict[str, RowCounts]
-    """Of the job's other tables. Those of users with no events are ignored."""
-    users: int
-    states: tuple[str, ...]
-    work: str
-    run: str | None = None
-    stages: dict[Stage, StageRecord] = {}
-
-    @property
-    def notes(self) -> list[str]:
-        return [note for stage in self.stages.values() for note in stage.notes]
-
-
-class Latest(BaseModel, frozen=True):
-    version: Literal[1] = 1
-    run: str
-    as_of: str
+    from sojourn.models.fitted import FittedModel
 
 
 @dataclass(frozen=True)
@@ -90,6 +40,7 @@ class Run:
 
     @property
     def work(self) -> str:
+        """The folder of the history, the statistics and the model."""
         return files.join(self.output, self.manifest.work)
 
     @property
@@ -100,7 +51,13 @@ class Run:
 
     @property
     def summary(self) -> Summary:
-        return read_summary(self.work)
+        """The totals over the summarized users, and the way to read those users."""
+        return _RunSummary(**dict(read_summary(self.work)), job=self.job)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The users as they stood at `as_of`."""
+        return Snapshot.of(self.work, self.job, self.summary.window)
 
     @property
     def statistics(self) -> Statistics:
@@ -108,16 +65,13 @@ class Run:
         return Statistics.concatenate([load() for load in self.summary.loaders()])
 
     @property
-    def fitted(self) -> "Fitted":
+    def model(self) -> "FittedModel":
+        """The fitted model, with the width of its intervals."""
         from sojourn.storage.model_file import read_model
 
         self.require("fit")
         folder = self.folder if self.manifest.run else self.work
-        return read_model(files.join(folder, "model.json"), self.job)
-
-    @property
-    def model(self) -> "Forecaster":
-        return self.fitted.model
+        return read_model(files.join(folder, "model.json"), Clock.of(self.job))
 
     @property
     def tables(self) -> list[str]:
@@ -132,13 +86,16 @@ class Run:
     def table(self, name: str) -> pa.Table:
         """One of `tables`, or `statistics`: a wide row per user."""
         if name == "statistics":
-            summary = self.summary
-            return pa.concat_tables(statistics_table(it, summary) for it in summary.read_users())
+            summary = read_summary(self.work)
+            return pa.concat_tables(
+                statistics_table(users, summary) for users in summary.read_users()
+            )
         if name not in self.tables:
             raise ConfigError(f"There is no table {name!r}. Choose from {', '.join(self.tables)}.")
         return read_table(self.tables_folder, name)
 
     def require(self, stage: Stage) -> None:
+        """Raise ConfigError unless that stage is done."""
         if stage not in self.manifest.stages:
             raise missing_stage(stage, self.manifest.requested_as_of)
 
@@ -146,37 +103,30 @@ class Run:
         return replace(self, manifest=self.manifest.model_copy(update=changes))
 
 
-def missing_stage(stage: Stage, as_of: str | None) -> ConfigError:
-    when = f" with as_of {as_of}" if as_of else ""
-    return ConfigError(f"This job has no up-to-date result of `{stage}`{when}. Run that first.")
+class _RunSummary(Summary, frozen=True):
+    """A summary that knows its job, and so can give users with all that any family needs."""
 
+    job: Job
 
-def new_folder(parent: str) -> str:
-    """A name that sorts by time and that no other run has."""
-    return f"{parent}/{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}-{uuid.uuid4().hex[:8]}"
-
-
-def progress_file(output: str, requested_as_of: str | None) -> str:
-    key = hashlib.sha256((requested_as_of or "").encode()).hexdigest()[:16]
-    return files.join(output, "work", f"{key}.json")
-
-
-def write_manifest(location: str, manifest: Manifest) -> None:
-    # A runner's options may hold its credentials.
-    text = manifest.model_dump_json(indent=2, exclude={"job": {"engine": {"beam"}}})
-    files.write_text(location, text + "\n")
+    def read_users(self, buckets: Iterable[int] | None = None) -> Iterator[Users]:
+        snapshot = Snapshot.of(self.folder, self.job, self.window)
+        for bucket in range(snapshot.buckets) if buckets is None else buckets:
+            yield from snapshot.users(bucket)
 
 
 def read_run(output: str, location: str) -> Run | None:
+    """The run whose manifest is at `location`, if there is one."""
     return Run(output, files.read_record(location, Manifest)) if files.exists(location) else None
 
 
 def write_latest(run: Run) -> None:
+    """Make this the run that readers see."""
     latest = Latest(run=str(run.manifest.run), as_of=run.manifest.as_of)
     files.write_text(files.join(run.output, "latest.json"), latest.model_dump_json(indent=2) + "\n")
 
 
 def read_latest(output: str) -> Run | None:
+    """The run that was published last, if any was."""
     location = files.join(output, "latest.json")
     if not files.exists(location):
         return None

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
 from sojourn.core.sections import OtherVariable, Section
+from sojourn.models.family import families_for
 
 JobLike = Job | Mapping[str, Any] | str | PathLike[str]
 
@@ -41,9 +42,13 @@ def load_job(job: JobLike) -> Job:
             sections["variables"] = {
                 key: _with_absolute_path(section, folder) for key, section in variables.items()
             }
-        return Job.model_validate(sections)
+        checked = Job.model_validate(sections)
+        families_for(checked)
     except ValidationError as error:
         raise ConfigError(f"{name}: {_explain(error)}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{name}: {error}") from None
+    return checked
 
 
 def section_type(name: str) -> type[Section]:

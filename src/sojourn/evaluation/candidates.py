@@ -1,0 +1,90 @@
+"""The models that a job may be forecast with, and fitting one of them to a snapshot."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from sojourn.core.arrays import Floats, Ints
+from sojourn.core.config import Job
+from sojourn.core.graph import Graph
+from sojourn.core.sections import ModelOptions
+from sojourn.inference.passes import Partition, fold
+from sojourn.models.family import Family, families_for, family_named
+from sojourn.models.interface import Model
+from sojourn.models.training import Training
+from sojourn.sessions.snapshot import Snapshot
+from sojourn.storage.summary import Summary
+
+PAPERS_MIXTURE = "the paper's mixture"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    """What scores and notes call it."""
+    family: Family
+    options: ModelOptions
+
+    @classmethod
+    def of_job(cls, job: Job) -> list[Self]:
+        """Those that `auto` chooses between, the favourite first, or the one that the job names."""
+        candidates = []
+        for family in families_for(job):
+            is_papers = job.model.family == "auto" and family.name == "mixture"
+            candidates.append(
+                cls(PAPERS_MIXTURE if is_papers else family.name, family, job.options)
+            )
+        return candidates
+
+    @classmethod
+    def plain(cls, name: str, family: str, period: str | float) -> Self:
+        """A family with no features and one segment, to compare the job's model with."""
+        return cls(name, family_named(family), ModelOptions(period=period, family=family))
+
+    def fit(self, users: "TrainingUsers", start: Model | None = None) -> Model:
+        """Fit to these users. `start`, a fit at an earlier date, only saves time."""
+        return self.family.fit(users.training(self.family), self.options, start)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingUsers:
+    """A snapshot, with the sums over its users that every fit begins from."""
+
+    snapshot: Snapshot
+    partitions: Sequence[Partition]
+    counts: Ints
+    """(states, states)"""
+    exposure: Floats
+    """(states,)"""
+    threads: int | None
+
+    @classmethod
+    def of_summary(cls, snapshot: Snapshot, summary: Summary, threads: int | None) -> Self:
+        """At the date of a summary, whose stored counts spare deriving them on each pass."""
+        counts, exposure = np.array(summary.counts), np.array(summary.exposure)
+        return cls(snapshot, summary.loaders(), counts, exposure, threads)
+
+    @classmethod
+    def of_snapshot(cls, snapshot: Snapshot, threads: int | None) -> Self:
+        """At any date, in discrete time."""
+        partitions, add = snapshot.loaders(), partial(np.sum, axis=0)
+        counts = fold(partitions, lambda users: add(users.counts), add, threads)
+        return cls(snapshot, partitions, counts, counts.sum(axis=1).astype(float), threads)
+
+    def training(self, family: Family) -> Training:
+        """The users as that family needs them."""
+        spec = self.snapshot.spec
+        listed = spec.outcome.permitted
+        allowed = self.counts > 0 if listed is None else listed
+        return Training(
+            partitions=self.partitions,
+            draw_sample=partial(self.snapshot.sample, family.sample_users, family.sample_periods),
+            graph=Graph(self.snapshot.states, allowed, spec.window.clock.continuous),
+            moves_are_listed=listed is not None,
+            exposure=self.exposure,
+            variables=spec.declared,
+            threads=self.threads,
+        )

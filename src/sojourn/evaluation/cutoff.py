@@ -1,0 +1,81 @@
+"""The one backtest engine: forecast from a cut-off as a run then would have, and score the result.
+
+`sojourn backtest` runs it on every user, and each fit runs it on a sample as its inner backtest.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from sojourn.core.arrays import Bools, Floats
+from sojourn.evaluation.baselines import CohortCurve, level_signups, naive_totals
+from sojourn.evaluation.outcomes import Actuals, Outcomes, UserScoring
+from sojourn.evaluation.scores import CutoffResult
+from sojourn.forecasting.future import Future
+from sojourn.forecasting.newcomers import SAMPLE
+from sojourn.forecasting.projection import Projector, project_each
+from sojourn.models.fitted import FittedModel
+from sojourn.sessions.snapshot import Snapshot
+
+
+@dataclass(frozen=True, eq=False)
+class CutoffEvaluation:
+    later: Snapshot
+    """The users as they stood at a later date, which shows what happened."""
+    actuals: Actuals
+    """The totals of `later`."""
+    cutoff: int
+    """The first period that is forecast."""
+    future: Future
+    """Its horizons are cut short where the log ends, or an outage begins."""
+    retained: Bools
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        """The users as they stood at the cut-off."""
+        return self.later.at(self.cutoff)
+
+    @cached_property
+    def steps(self) -> int:
+        """How many periods can be scored."""
+        unobserved = self.later.spec.unobserved
+        end = unobserved[unobserved >= self.cutoff].min(initial=int(self.later.window.end))
+        return min(self.future.steps, int(end) - self.cutoff)
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return Outcomes(self.later, self.cutoff, self.steps)
+
+    @property
+    def actual(self) -> Floats:
+        """(steps, states) the totals that followed."""
+        return self.actuals.totals[self._periods_known :][: self.steps]
+
+    def run(self, models: Mapping[str, FittedModel], threads: int | None) -> list[CutoffResult]:
+        """Score the `models` by name, which must know nothing later, and then the baselines."""
+        snapshot, future = self.snapshot, self.future.shortened(self.steps)
+        scoring = UserScoring(self.outcomes, self.retained)
+        projectors = {
+            name: Projector.of(snapshot, model, future, [scoring]) for name, model in models.items()
+        }
+        graph = next(iter(models.values())).graph
+        curve = CohortCurve.fit(snapshot.sample(*SAMPLE), graph)
+        signups = level_signups(self.actuals.signups[: self._periods_known])
+        level_future = replace(future, signups=signups)
+        projectors["cohort curve"] = Projector.of(snapshot, curve, level_future, [scoring])
+
+        results = []
+        projections = project_each(list(projectors.values()), threads)
+        for name, projection in zip(projectors, projections, strict=True):
+            totals = projection.totals
+            interval = totals.interval if totals.shocks.are_known else None
+            forecast = totals.expected, interval, projection.sums_of(scoring), totals.sums.variance
+            results.append(CutoffResult(name, self.cutoff, self.actual, *forecast))
+        past = self.actuals.totals[: self._periods_known]
+        for name, total in naive_totals(past, self.steps, snapshot.window.clock.period).items():
+            results.append(CutoffResult(name, self.cutoff, self.actual, total))
+        return results
+
+    @property
+    def _periods_known(self) -> int:
+        return self.cutoff - int(self.later.window.periods[0])

@@ -1,0 +1,81 @@
+"""What happened after a cut-off, and the measure that scores each user's forecast against it."""
+
+import threading
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sojourn.core.arrays import Bools, Floats, Ints, Keys
+from sojourn.core.sequences import Sequences
+from sojourn.core.threads import map_threads
+from sojourn.evaluation.scores import UserScores
+from sojourn.forecasting.measures.measure import KnownUsers, Measure
+from sojourn.sessions.derive import SessionizedBucket
+from sojourn.sessions.snapshot import Snapshot
+
+
+@dataclass(frozen=True, eq=False)
+class Actuals:
+    """What happened in each period of the log."""
+
+    totals: Floats
+    """(periods, states) users."""
+    signups: Floats
+    """(periods,)"""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, threads: int | None) -> Self:
+        opening, periods = int(snapshot.window.periods[0]), len(snapshot.window.periods) - 1
+        states = len(snapshot.states)
+
+        def count(bucket: int) -> tuple[Floats, Floats]:
+            totals, signups = np.zeros(periods * states), np.zeros(periods)
+            for users in snapshot.users(bucket):
+                past = users.logged
+                assert past
+                cell = (past.period - opening) * states + past.states
+                totals += np.bincount(cell, minlength=len(totals))
+                signups += np.bincount(past.first - opening, past.signup >= opening, periods)
+            return totals.reshape(periods, states), signups
+
+        totals, signups = zip(*map_threads(count, range(snapshot.buckets), threads), strict=True)
+        return cls(np.sum(totals, axis=0), np.sum(signups, axis=0))
+
+
+class Outcomes:
+    """Users' states in the `steps` periods from a `cutoff`, as a later snapshot shows them."""
+
+    def __init__(self, later: Snapshot, cutoff: int, steps: int) -> None:
+        self.later, self.cutoff, self.steps = later, cutoff, steps
+        # A thread works through one bucket at a time, so it keeps the last that it read.
+        self._last_read = threading.local()
+
+    def of(self, bucket: int, key: Keys) -> Ints:
+        """(users, steps) for some of a bucket's users who were known at the cut-off."""
+        if getattr(self._last_read, "bucket", None) != bucket:
+            self._last_read.bucket, self._last_read.users = bucket, self._read(bucket)
+        keys, past = self._last_read.users
+        user = keys.searchsorted(key)
+        entry = past.offsets[user] + self.cutoff - past.first[user]
+        return past.states[entry[:, None] + np.arange(self.steps)]
+
+    def _read(self, bucket: int) -> tuple[Keys, Sequences]:
+        partitions = list(self.later.users(bucket))
+        keys = np.concatenate([users.statistics.key for users in partitions])
+        return keys, Sequences.concatenate([users.logged for users in partitions if users.logged])
+
+
+@dataclass(frozen=True, eq=False)
+class UserScoring(Measure[UserScores]):
+    """The log loss, Brier score and calibration of the forecasts of known users."""
+
+    outcomes: Outcomes
+    retained: Bools
+
+    def start(self, users: SessionizedBucket) -> UserScores:
+        return UserScores.empty(self.outcomes.steps, len(self.retained))
+
+    def add_known(self, sums: UserScores, known: KnownUsers) -> None:
+        outcome = self.outcomes.of(known.bucket, known.users.statistics.key)
+        sums.add(known.probability, outcome, self.retained)

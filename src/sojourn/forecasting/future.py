@@ -1,0 +1,28 @@
+"""What is known or supposed of the time after `as_of`, and what is asked about it."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from sojourn.core.config import Job
+from sojourn.models.interface import Query
+
+
+@dataclass(frozen=True)
+class Future:
+    query: Query
+    signups: float | tuple[float, ...] | None = None
+    """A plan: one number for every period, or one for each horizon. None has them forecast."""
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        """The future that a job's `[forecast]` section describes."""
+        return cls(Query.of(job), job.forecast.signups)
+
+    @property
+    def steps(self) -> int:
+        """How many horizons there are."""
+        return len(self.query.horizons)
+
+    def shortened(self, steps: int) -> Self:
+        """The first `steps` periods alone, with no plan of signups: as a backtest sees it."""
+        return type(self)(replace(self.query, horizons=self.query.horizons[:steps]))

@@ -1,0 +1,84 @@
+"""The forecast stage without Beam: a job's projection, with each of its tables written out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+
+from sojourn.core import progress
+from sojourn.core.config import Job
+from sojourn.core.statistics import Statistics
+from sojourn.forecasting.future import Future
+from sojourn.forecasting.measures.cohorts import Cohorts
+from sojourn.forecasting.measures.flows import Flows
+from sojourn.forecasting.measures.measure import Measure
+from sojourn.forecasting.measures.revenue import Revenue
+from sojourn.forecasting.newcomers import SAMPLE
+from sojourn.forecasting.projection import ForecastSums, Projector
+from sojourn.forecasting.timeline import Timeline
+from sojourn.forecasting.user_tables import UsersTable, rates_table
+from sojourn.forecasting.value import Value
+from sojourn.models.fitted import FittedModel
+from sojourn.sessions.snapshot import Snapshot
+from sojourn.storage.summary import Summary
+from sojourn.storage.tables import write_table
+
+
+@dataclass(frozen=True, eq=False)
+class ForecastStage:
+    """A task for `over_buckets`: `work` writes a bucket's users, and `finish` the summed tables."""
+
+    projector: Projector
+    sample: Statistics | None
+    users_table: UsersTable
+    writes_rates: bool
+    folder: str
+
+    @classmethod
+    def plan(cls, job: Job, model: FittedModel, folder: str, summaries: list[Summary]) -> Self:
+        """Resolve what the job asks of `model`, for the users of the one summary."""
+        [summary] = summaries
+        snapshot, future = Snapshot.of(summary.folder, job, summary.window), Future.of(job)
+        timeline = Timeline.of(snapshot.spec, future)
+        sample = None if job.model.continuous else snapshot.sample(*SAMPLE)
+        value = Value.of_job(job, summary.states, sample)
+
+        measures: list[Measure[Any]] = [Cohorts(timeline, snapshot.spec.grid, summary.graph)]
+        if timeline.past:
+            retained, seed = summary.retained(job), future.query.seed
+            measures.append(Flows(timeline, summary.states, retained, summary.users, seed))
+        if value:
+            measures.append(Revenue(timeline, value))
+        projector = Projector.of(snapshot, model, future, measures, job.forecast.split)
+        users_table = UsersTable.of(job, timeline, value)
+        return cls(projector, sample, users_table, job.forecast.rates, folder)
+
+    @property
+    def buckets(self) -> int:
+        return self.projector.snapshot.buckets
+
+    def work(self, bucket: int) -> ForecastSums:
+        """Write the tables that have rows for each of the bucket's users, and return its sums."""
+        projector, sums = self.projector, ForecastSums()
+        derived = projector.snapshot.derive(bucket)
+
+        def users_tables() -> Iterator[pa.Table]:
+            lifetime = self.users_table.lifetime
+            for known in projector.forecast_bucket(bucket, derived, sums, lifetime):
+                yield self.users_table.rows(known)
+                progress.advance(len(known.probability))
+
+        write_table(self.folder, "users", users_tables(), part=bucket)
+        if self.writes_rates:
+            beliefs = projector.beliefs(derived, len(projector.snapshot.states) ** 2)
+            rates = (rates_table(users, belief) for users, belief in beliefs)
+            write_table(self.folder, "rates", rates, part=bucket)
+        return sums
+
+    def finish(self, sums: ForecastSums) -> pa.Table:
+        """Write the summed tables, and return the totals."""
+        tables = self.projector.finish(sums, self.sample).tables()
+        for name, table in tables.items():
+            write_table(self.folder, name, [table])
+        return tables["totals"]
