@@ -1,7 +1,11 @@
-"""The hidden level of the drift family: one period's arithmetic, and the filter.
+"""The forward filter of the drift family, and the arithmetic of one period.
 
-Users lie side by side in lanes, the last axis. A belief is (levels + 2, lanes): its first and last
-rows are zero, so that the end levels have neighbours.
+A user's hidden level sets their odds of being active. In each period it stays, moves one level down
+or up, or the user leaves for good. An active period also has a class, which says how many of its
+days were active.
+
+Users are processed side by side in SIMD lanes, the last axis. A belief is (levels + 2, lanes): its
+first and last rows are zero, so that the end levels have neighbours.
 """
 
 import math
@@ -15,57 +19,62 @@ from sojourn.kernels.lanes import NARROW, Lanes, filled, load, store, zero_lanes
 
 # What a user's traits and age multiply: the odds of activity, and the weights of moves.
 ACTIVITY, DRIFT, LEAVING = range(3)
+# The moves of the hidden level, as rows of `Tables.moves`.
 DOWN, UP, LEAVE = range(3)
 CLASSES = 4
-# The other rows of a step: 1 for each class or for silence if that was seen, the reciprocal of the
-# probability of what was seen, and the belief in having left.
-SILENT, SURPRISE, GONE, ROWS = range(3 + CLASSES, 7 + CLASSES)
+# A step's record starts with those three multipliers. From SEEN on, each class has a row that is 1
+# if that class was seen, and SILENT is 1 if the period had no event. SURPRISE is the reciprocal of
+# the probability of what was seen, and GONE is the probability of having left for good.
 SEEN = 3
+SILENT, SURPRISE, GONE, ROWS = range(SEEN + CLASSES, SEEN + CLASSES + 4)
 # Keeps any return possible, and arithmetic clear of the slow subnormal numbers.
 _FLOOR = 1e-80
+# A running product is moved into its logarithm at this size, before it can overflow.
+_LARGEST_PRODUCT = 1e150
 
 
 class Tables(NamedTuple):
-    """What users share. Levels are padded as in a belief."""
+    """The parameters that all users share, as look-up tables. Levels are padded as in a belief."""
 
     odds: Floats
-    """(levels + 2,) of being active."""
+    """(levels + 2,) the odds of being active at each level."""
     moves: Floats
-    """(3, levels + 2) weights against staying."""
+    """(3, levels + 2) the weights of DOWN, UP and LEAVE, where staying has weight 1."""
     classes: Floats
     """(levels + 2, CLASSES) probabilities, given activity."""
     class_of: Ints
-    """(256,) by count of days."""
+    """(256,) the class of a period by its count of active days; 0 is silence."""
     momentum: float
     """Multiplies the odds after an active period."""
     calendar: Floats
     """(periods,) multiplies the odds."""
     ageing: Floats
-    """(ages, 3) multipliers."""
+    """(ages, 3) what age multiplies ACTIVITY, DRIFT and LEAVING by."""
 
 
 class Users(NamedTuple):
     """Where each user's entries lie, and what sets them apart."""
 
     offset: Ints
+    """The index of each user's first entry in `days`, which has one entry a period."""
     length: Ints
     period: Ints
-    """Of the first entry, as an index of `Tables.calendar`."""
+    """The period of the first entry, as an index of `Tables.calendar`."""
     age: Ints
-    """At the first entry."""
+    """Periods since signup, at the first entry."""
     traits: Floats
-    """(3, users) multipliers."""
+    """(3, users) what features multiply ACTIVITY, DRIFT and LEAVING by."""
 
 
 class ForwardBuffer(NamedTuple):
-    """What the filter leaves behind of each step, for one set of lanes."""
+    """What the filter records of each step for the backward pass, for one set of lanes."""
 
     beliefs: Floats
     """(steps, levels + 2, lanes)"""
     steps: Floats
     """(steps, ROWS, lanes)"""
     stays: Floats
-    """(levels + 2, lanes) of room to work in."""
+    """(levels + 2, lanes) scratch space."""
 
 
 def new_forward_buffer(steps: int, levels: int) -> ForwardBuffer:
@@ -77,7 +86,7 @@ def new_forward_buffer(steps: int, levels: int) -> ForwardBuffer:
 def multipliers(
     tables: Tables, users: Users, user: int | np.uint64, step: int
 ) -> tuple[float, float, float]:
-    """For activity, drifting and leaving in a period, momentum aside."""
+    """A user's multipliers of activity, drifting and leaving at a step, without momentum."""
     age, period = np.uint64(users.age[user] + step), np.uint64(users.period[user] + step)
     return (
         tables.ageing[age, ACTIVITY] * users.traits[ACTIVITY, user] * tables.calendar[period],
@@ -88,6 +97,7 @@ def multipliers(
 
 @inline_kernel
 def staying(moves: Floats, level: int, drift: Lanes, leaving: Lanes) -> Lanes:
+    """The probability of staying at a level for one period."""
     return 1 / (1 + drift * (moves[DOWN, level] + moves[UP, level]) + leaving * moves[LEAVE, level])
 
 
@@ -106,7 +116,7 @@ def depart(
 
 @inline_kernel
 def arrive(moves: Floats, stays: Floats, level: int, drift: Lanes) -> Lanes:
-    """All that ends at a level, after `depart`."""
+    """The probability that ends the period at a level, from the `stays` that `depart` filled."""
     falls = load(stays, level + 1) * moves[DOWN, level + 1]
     rises = load(stays, level - 1) * moves[UP, level - 1]
     return load(stays, level) + drift * (falls + rises) + _FLOOR
@@ -116,16 +126,21 @@ def arrive(moves: Floats, stays: Floats, level: int, drift: Lanes) -> Lanes:
 def emission(tables: Tables, steps: Floats, row: int, level: int) -> tuple[Lanes, Lanes]:
     """At a level, the chance of what the step at `row` saw, and that of activity."""
     odds = load(steps, row + ACTIVITY) * tables.odds[level]
-    kind = load(steps, row + SEEN) * tables.classes[level, 0]
+    p_class = load(steps, row + SEEN) * tables.classes[level, 0]
     for rank in range(1, CLASSES):
-        kind += load(steps, row + SEEN + rank) * tables.classes[level, rank]
+        p_class += load(steps, row + SEEN + rank) * tables.classes[level, rank]
     idle = 1 / (1 + odds)
-    return (load(steps, row + SILENT) + odds * kind) * idle, odds * idle
+    return (load(steps, row + SILENT) + odds * p_class) * idle, odds * idle
 
 
 @inline_kernel
-def _read(tables: Tables, users: Users, days: Ints, base: int, lanes: int, steps: Floats) -> None:
-    """Past a user's end nothing can happen, which leaves their likelihood as it is."""
+def _record_steps(
+    tables: Tables, users: Users, days: Ints, base: int, lanes: int, steps: Floats
+) -> None:
+    """Write the multipliers and observations of the users from `base` on into `steps`.
+
+    Past a user's end nothing can happen, which leaves their likelihood as it is.
+    """
     for step in range(1, users.length[base]):
         for row in range(SILENT + 1):
             store(steps, step * ROWS + row, 1.0 * (row == SILENT))
@@ -162,7 +177,7 @@ def filter_users(
     levels, size = len(stays) - 2, len(stays)
     for base in range(first, last, NARROW):
         lanes = min(NARROW, last - base)
-        _read(tables, users, days, base, lanes, steps)
+        _record_steps(tables, users, days, base, lanes, steps)
         for lane in range(NARROW):
             user = base + min(lane, lanes - 1)
             steps[0, GONE, lane] = hidden[levels, user]
@@ -188,7 +203,7 @@ def filter_users(
             end = users.length[user] - 1
             for step in range(1, end + 1):
                 product *= steps[np.uint64(step), SURPRISE, lane]
-                if product > 1e150:
+                if product > _LARGEST_PRODUCT:
                     score, product = score - math.log(product), 1.0
             scores[user] = score - math.log(product)
             hidden[levels, user] = steps[end, GONE, lane]

@@ -28,11 +28,15 @@ from sojourn.kernels.jit import inline_kernel, kernel
 from sojourn.kernels.lanes import NARROW, Lanes, filled, load, store
 
 # The rows of the sums that each level has: one for each move, and then one for each class.
-_SUMS = 3 + CLASSES
+_MOVES = 3
+_SUMS = _MOVES + CLASSES
 
 
 class Slopes(NamedTuple):
-    """Of each user's log-likelihood, by the logarithms of the tables. Users are the last axis."""
+    """The derivatives of each user's log-likelihood by the logarithms of the tables.
+
+    Users are the last axis, which the shapes below leave out.
+    """
 
     first: Floats
     """(levels + 1,) by the first distribution, which makes it that period's posterior."""
@@ -41,7 +45,7 @@ class Slopes(NamedTuple):
     classes: Floats
     """(classes, levels)"""
     ageing: Floats
-    """(3, 2): by each channel, and the same times log age."""
+    """(3, 2): by the multipliers of activity, drifting and leaving; then the same times log age."""
     momentum: Floats
     calendar: Floats
     """(periods,)"""
@@ -61,21 +65,18 @@ def _step_back(
     by_activity = by_drift = by_leaving = filled(steps, 0.0)
     active = 1 - load(steps, row + SILENT)
     for level in range(1, size - 1):
-        chance, busy = emission(tables, steps, row, level)
+        chance, p_active = emission(tables, steps, row, level)
         posterior = load(beliefs, step * size + level) * load(future, level)
-        by_activity += posterior * (active - busy)
+        by_activity += posterior * (active - p_active)
         store(ahead, level, load(future, level) * chance * load(steps, row + SURPRISE))
         for rank in range(CLASSES):
-            at = level * _SUMS + 3 + rank
+            at = level * _SUMS + _MOVES + rank
             store(sums, at, load(sums, at) + posterior * load(steps, row + SEEN + rank))
     for level in range(1, size - 1):
         share, at = staying(moves, level, drift, leaving), level * _SUMS
         down, up = drift * moves[DOWN, level], drift * moves[UP, level]
-        leave, below, above = (
-            leaving * moves[LEAVE, level],
-            load(ahead, level - 1),
-            load(ahead, level + 1),
-        )
+        leave = leaving * moves[LEAVE, level]
+        below, above = load(ahead, level - 1), load(ahead, level + 1)
         earlier = share * (load(ahead, level) + down * below + up * above + leave * gone)
         store(future, level, earlier)
         stays = share * load(beliefs, (step - 1) * size + level)
@@ -96,6 +97,7 @@ def _step_back(
 def _sum_steps(
     users: Users, days: Ints, log_age: Floats, steps: Floats, user: int, lane: int, slopes: Slopes
 ) -> None:
+    """Collect one user's derivatives by the calendar, momentum and ageing from their steps."""
     momentum = 0.0
     for step in range(1, users.length[user]):
         slope = steps[np.uint64(step), ACTIVITY, lane]
@@ -122,7 +124,7 @@ def differentiate(
     forward: ForwardBuffer,
     slopes: Slopes,
 ) -> None:
-    """As `filter_users` for everyone, and fill in `slopes`, which start as zeros."""
+    """Run `filter_users` on every user, and fill in `slopes`, which must start as zeros."""
     levels = len(hidden) - 1
     future, sums = np.empty((levels + 2, NARROW)), np.empty((levels + 2, _SUMS, NARROW))
     for base in range(0, len(scores), NARROW):
@@ -134,9 +136,8 @@ def differentiate(
                 store(sums, level * _SUMS + row, 0.0)
         gone = filled(future, 1.0)
         for step in range(users.length[base] - 1, 0, -1):
-            gone *= load(forward.steps, step * ROWS + SURPRISE) * load(
-                forward.steps, step * ROWS + SILENT
-            )
+            row = step * ROWS
+            gone *= load(forward.steps, row + SURPRISE) * load(forward.steps, row + SILENT)
             _step_back(tables, forward, step, gone, future, sums)
         for user in range(base, last):
             lane, rest = user - base, 1.0
@@ -144,8 +145,8 @@ def differentiate(
             for level in range(levels):
                 posterior = forward.beliefs[0, level + 1, lane] * future[level + 1, lane]
                 slopes.first[level, user], rest = posterior, rest - posterior
-                for move in range(3):
+                for move in range(_MOVES):
                     slopes.moves[move, level, user] = sums[level + 1, move, lane]
                 for rank in range(len(slopes.classes)):
-                    slopes.classes[rank, level, user] = sums[level + 1, 3 + rank, lane]
+                    slopes.classes[rank, level, user] = sums[level + 1, _MOVES + rank, lane]
             slopes.first[levels, user] = rest

@@ -9,7 +9,7 @@ from sojourn.kernels.jit import kernel
 
 @kernel
 def fingerprints(days: Ints, class_of: Ints, offset: Ints, length: Ints, traits: Keys) -> Keys:
-    """(users,) a hash of each one's classes and of their column of `traits`."""
+    """(users,) a hash of each user's sequence of classes and of their column of `traits`."""
     hashes = np.empty(len(offset), np.uint64)
     for user in range(len(offset)):
         word = mix(np.uint64(length[user]))

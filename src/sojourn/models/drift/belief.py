@@ -15,7 +15,7 @@ from sojourn.models.stepped import SteppedBelief
 
 @dataclass(eq=False)
 class DriftBelief(SteppedBelief):
-    """The filtered level of each of some users, in their last period."""
+    """The distribution of each user's hidden level in their last period, given their history."""
 
     graph: Graph
     state: Ints
@@ -26,19 +26,20 @@ class DriftBelief(SteppedBelief):
     parameters: Parameters
     panel: Panel
     hidden: Floats
-    """(levels + 1, users) in each user's last period, ending with having left."""
+    """(levels + 1, users) probabilities. The last row is that of having left for good."""
 
     def propagate(self, steps: int, final: Bools) -> Floats:
         chances, out = np.empty((len(self), steps)), np.empty((len(self), steps, 2))
         if chances.size:
-            is_active, final = self.state == self.active, final[[1 - self.active, self.active]]
+            is_active = self.state == self.active
+            final = final[[1 - self.active, self.active]]
             propagate_levels(*self._future(steps), self.hidden, is_active, final, chances)
         out[:, :, self.active] = chances
         np.subtract(1, chances, out=out[:, :, 1 - self.active])
         return out
 
     def starting_in(self, state: Ints) -> Self:
-        """To be active is not to have left."""
+        """The same users placed in `state`. One who is placed as active cannot have left."""
         present = self.hidden / self.hidden[:-1].sum(axis=0)
         present[-1] = 0
         return replace(
@@ -56,20 +57,25 @@ class DriftBelief(SteppedBelief):
         )
 
     def simulate(self, steps: int, seed: int) -> Ints:
-        marks, now = np.zeros((len(self.state), steps), np.uint8), self.state == self.active
-        if marks.size:
-            draw_activity(*self._future(steps), self.hidden, now, self.key.copy(), seed, marks)
-        return marks if self.active else 1 - marks
+        activity = np.zeros((len(self.state), steps), np.uint8)
+        is_active = self.state == self.active
+        if activity.size:
+            draw_activity(
+                *self._future(steps), self.hidden, is_active, self.key.copy(), seed, activity
+            )
+        return activity if self.active else 1 - activity
 
     def columns(self) -> dict[str, Array]:
         return {"left_for_good": np.minimum(self.hidden[-1], 1)}
 
     def _future(self, steps: int) -> tuple[Tables, Users]:
-        panel, lived = self.panel, self.panel.length - 1
-        last = panel.first + lived
+        """The kernels' inputs for `steps` more periods, counted from each user's last."""
+        panel = self.panel
+        elapsed = self.panel.length - 1
+        last = panel.first + elapsed
         periods = self.structure.calendar.design(np.arange(last.min(), last.max() + steps + 1))
         users = panel.users(self.parameters, last.min())
         return (
             self.structure.tables(self.parameters, periods, age_terms(panel.ages + steps)),
-            users._replace(period=users.period + lived, age=users.age + lived),
+            users._replace(period=users.period + elapsed, age=users.age + elapsed),
         )

@@ -12,6 +12,8 @@ from sojourn.models.saved import Header, parse_saved
 
 
 class _Saved(Header):
+    """The keys of a drift model's model.json, with bounds that keep arithmetic finite."""
+
     family: Literal["drift"]
     states: tuple[str, str]
     active: str

@@ -19,6 +19,8 @@ _BATCH = 4096
 
 @dataclass(frozen=True, eq=False)
 class DriftModel:
+    """A hidden Markov model of activity, in which users drift between levels or leave for good."""
+
     states: tuple[str, ...]
     active: int
     """The index of the state that periods with an event are in."""
@@ -27,7 +29,7 @@ class DriftModel:
     errors: Floats
     """The standard errors of `parameters.features`."""
     log_likelihood: float
-    """Of the activity and the class of every period but each user's first, unpenalised."""
+    """It covers the activity and class of every period but each user's first, without the prior."""
     converged: bool
     notes: tuple[str, ...] = ()
 
@@ -40,11 +42,22 @@ class DriftModel:
         return Graph(self.states, np.ones((2, 2), np.bool_), continuous=False)
 
     def posterior(self, statistics: Statistics, past: bool = True) -> DriftBelief:
-        """Without the past, a user's level is that of a newcomer who began in their last period."""
+        """Filter each user's hidden level up to their last period.
+
+        Without the `past`, a user's level is that of a newcomer who began in their last period.
+        """
         panel = Panel.of(statistics, self.structure)
         hidden = self._filter(panel if past else panel.newcomers())[0]
-        fitted = self.active, self.structure, self.parameters
-        return DriftBelief(self.graph, statistics.state, statistics.key, *fitted, panel, hidden)
+        return DriftBelief(
+            self.graph,
+            statistics.state,
+            statistics.key,
+            self.active,
+            self.structure,
+            self.parameters,
+            panel,
+            hidden,
+        )
 
     def score(self, statistics: Statistics) -> Floats:
         """(users,) log-likelihoods of the states alone, so that they compare across families."""
@@ -62,8 +75,8 @@ class DriftModel:
                 "source": source,
                 "target": target,
                 "features": [
-                    it.effect(mean, sd)
-                    for it, mean, sd in zip(
+                    contrast.effect(mean, sd)
+                    for contrast, mean, sd in zip(
                         contrasts, ratios[row].tolist(), errors[row].tolist(), strict=True
                     )
                 ],
@@ -86,7 +99,8 @@ class DriftModel:
 
     def _filter(self, panel: Panel, classes: bool = True) -> tuple[Floats, Floats]:
         """(levels + 1, users) beliefs in the last period, and (users,) log-likelihoods."""
-        structure, parameters, count = self.structure, self.parameters, len(panel.length)
+        structure, parameters = self.structure, self.parameters
+        count = len(panel.length)
         hidden, scores = np.empty((structure.levels + 1, count)), np.empty(count)
         if not count:
             return hidden, scores

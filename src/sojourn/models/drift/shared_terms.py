@@ -18,19 +18,26 @@ _MAX_HARMONICS = 6
 
 
 class SharedTerms(BaseModel, frozen=True):
+    """The layout of the calendar's effects on everyone's log odds of activity.
+
+    A shock is the effect of one past period, or of a few neighbouring ones, and is not forecast.
+    Weekdays and the yearly pattern recur.
+    """
+
     period: str | float
     end: Annotated[int, Field(gt=-(2**62), lt=2**62)]
     """The period after the last that has a shock."""
     shocks: Annotated[int, Field(ge=0, le=MAX_SHOCKS)]
     width: Annotated[int, Field(ge=1, le=MAX_PERIODS)]
-    """The periods that share one."""
+    """How many consecutive periods share one shock."""
     harmonics: Annotated[int, Field(ge=0, le=_MAX_HARMONICS)]
-    """Of the yearly pattern."""
+    """How many pairs of a cosine and a sine make up the yearly pattern."""
 
     @classmethod
     def covering(cls, clock: Clock, first: int, end: int) -> Self:
-        """For a log whose scored periods are those from `first` up to `end`."""
-        span, year = end - first, PERIODS_PER_YEAR.get(str(clock.period), math.inf)
+        """The terms for a log whose scored periods are those from `first` up to `end`."""
+        span = end - first
+        year = PERIODS_PER_YEAR.get(str(clock.period), math.inf)
         width = max(math.ceil(span / MAX_SHOCKS), 1)
         # Until a season has come twice, nothing tells it from a shock.
         harmonics = int(min(year // 2, _MAX_HARMONICS)) if shows_seasons(clock, span, 1.9) else 0
@@ -42,7 +49,7 @@ class SharedTerms(BaseModel, frozen=True):
         return 7 if self.period == "day" else 0
 
     def shock_of(self, periods: Ints) -> Ints:
-        """Oldest first, and out of range for a period that has none."""
+        """The index of each period's shock, oldest first; out of range if it has none."""
         return self.shocks + (periods - self.end) // self.width
 
     def design(self, periods: Ints) -> Floats:

@@ -48,30 +48,32 @@ def fit_drift(
     )
     likelihood = Likelihood(Panel.of(sample, structure), structure, threads)
     prior = prior_of(structure)
-    summit = ascend(likelihood, prior, _starting_point(structure, prior, start))
+    mode = ascend(likelihood, prior, _starting_point(structure, prior, start))
+    # The active state is that of the busiest period, unless no period has an event.
     busiest = sequences.days.argmax()
     state = int(sequences.states[busiest])
     return DriftModel(
         graph.states,
         state if sequences.days[busiest] else 1 - state,
         structure,
-        structure.split(summit.point),
-        structure.split(np.sqrt(summit.covariance.diagonal())).features,
-        summit.log_likelihood,
-        summit.converged,
+        structure.split(mode.point),
+        structure.split(np.sqrt(mode.covariance.diagonal())).features,
+        mode.log_likelihood,
+        mode.converged,
         _notes(sample, structure),
     )
 
 
 def _starting_point(structure: Structure, prior: Prior, start: DriftModel | None) -> Floats:
+    """The prior's mean, overwritten with whatever carries over from an earlier fit."""
     point = prior.mean.copy()
     if start is None:
         return point
     parameters = structure.split(point)
-    for name, ours in parameters._asdict().items():
-        theirs = getattr(start.parameters, name)
-        if name != "calendar" and ours.shape == theirs.shape:
-            ours[:] = theirs
+    for name, values in parameters._asdict().items():
+        earlier = getattr(start.parameters, name)
+        if name != "calendar" and values.shape == earlier.shape:
+            values[:] = earlier
     new, old = structure.calendar, start.structure.calendar
     shocks = old.shock_of(new.end - 1 - new.width * np.arange(new.shocks)[::-1])
     known = (shocks >= 0) & (shocks < old.shocks)
@@ -82,12 +84,11 @@ def _starting_point(structure: Structure, prior: Prior, start: DriftModel | None
 
 
 def _notes(sample: Statistics, structure: Structure) -> tuple[str, ...]:
-    calendar = structure.calendar
-    notes = {
-        "No user has a second period, so the forecast rests on the priors alone.": (
-            not sample.counts.any()
-        ),
-        "A weekday pattern recurs in the forecast.": calendar.weekdays,
-        "A yearly pattern recurs in the forecast.": calendar.harmonics,
-    }
-    return tuple(note for note, holds in notes.items() if holds)
+    notes = []
+    if not sample.counts.any():
+        notes.append("No user has a second period, so the forecast rests on the priors alone.")
+    if structure.calendar.weekdays:
+        notes.append("A weekday pattern recurs in the forecast.")
+    if structure.calendar.harmonics:
+        notes.append("A yearly pattern recurs in the forecast.")
+    return tuple(notes)

@@ -17,10 +17,12 @@ from sojourn.models.drift.fit.priors import prior_of
 from sojourn.models.drift.structure import Panel, Parameters, Structure, age_terms
 
 # A task's user-periods: about two milliseconds, which repays the cost of scheduling it.
-_TASK = 2**17
+_TASK_SIZE = 2**17
 
 
 class Evaluation(NamedTuple):
+    """The log-likelihood at one point, with its derivatives by the flat vector of parameters."""
+
     value: float
     gradient: Floats
     information: Floats
@@ -29,6 +31,12 @@ class Evaluation(NamedTuple):
 
 
 class Likelihood:
+    """The log-likelihood of a panel, as a function of the flat vector of parameters.
+
+    Users whom the model cannot tell apart are evaluated once, and weighted by their number of
+    `copies`. The rest are sorted by length and cut into batches for threads.
+    """
+
     def __init__(self, panel: Panel, structure: Structure, threads: int | None) -> None:
         self.structure, self.threads = structure, threads
         traits = np.vstack([panel.first, panel.age, panel.features]).view(np.uint64)
@@ -39,25 +47,30 @@ class Likelihood:
         rows, weights = rows[order], copies[order].astype(float)
         self.free = prior_of(structure).free
         self.since = int(panel.periods[0])
-        self.periods, self.ages = structure.calendar.design(panel.periods), age_terms(panel.ages)
-        task = np.cumsum(panel.length[rows][::NARROW] + 16) * NARROW // _TASK
+        self.periods = structure.calendar.design(panel.periods)
+        self.ages = age_terms(panel.ages)
+        task = np.cumsum(panel.length[rows][::NARROW] + 16) * NARROW // _TASK_SIZE
         cuts = [0, *NARROW * (1 + np.flatnonzero(np.diff(task))), len(rows)]
         self.batches = [(panel[rows[a:b]], weights[a:b]) for a, b in pairwise(cuts)]
 
     def __call__(self, point: Floats, information: bool = False) -> Evaluation:
         parameters = self.structure.split(point)
         tables = self.structure.tables(parameters, self.periods, self.ages)
-        work = [partial(self._batch, parameters, tables, *it, information) for it in self.batches]
+        work = [
+            partial(self._evaluate_batch, parameters, tables, *batch, information)
+            for batch in self.batches
+        ]
         parts = run_in_parallel(work, self.threads)
-        return Evaluation(*(np.sum(it, axis=0) for it in zip(*parts, strict=True)))
+        return Evaluation(*(np.sum(field, axis=0) for field in zip(*parts, strict=True)))
 
-    def _batch(
-        self, parameters: Parameters, tables: Tables, panel: Panel, copies: Floats, each: bool
+    def _evaluate_batch(
+        self, parameters: Parameters, tables: Tables, panel: Panel, copies: Floats, per_user: bool
     ) -> Evaluation:
-        structure, count, grid = self.structure, len(copies), self.structure.grid
-        levels = structure.levels
-        own = slice(panel.periods[0] - self.since, panel.periods[-1] + 1 - self.since)
-        tables = tables._replace(calendar=tables.calendar[own])
+        """One batch's share. Gradients are kept `per_user` only if the information is wanted."""
+        structure, count = self.structure, len(copies)
+        levels, grid = structure.levels, structure.grid
+        covered = slice(panel.periods[0] - self.since, panel.periods[-1] + 1 - self.since)
+        tables = tables._replace(calendar=tables.calendar[covered])
         users, prior = panel.users(parameters, panel.periods[0]), panel.prior(parameters, grid)
         shapes = (
             (levels + 1,),
@@ -69,21 +82,24 @@ class Likelihood:
         )
         ends = np.cumsum([0, *map(math.prod, shapes)])
 
-        def named(rows: Floats) -> Slopes:
+        def as_slopes(rows: Floats) -> Slopes:
             parts = zip(pairwise(ends), shapes, strict=True)
             return Slopes(*(rows[a:b].reshape(*shape, -1) for (a, b), shape in parts))
 
         rows, scores = np.zeros((ends[-1], count)), np.empty(count)
-        slopes, log_age = named(rows), self.ages[:, 1].copy()
+        slopes, log_age = as_slopes(rows), self.ages[:, 1].copy()
         forward = new_forward_buffer(panel.length[0], levels)
         differentiate(tables, users, panel.days, log_age, prior.copy(), scores, forward, slopes)
-        gradients = structure.split(flat := np.empty((structure.size, count if each else 1)))
-        summed = slopes if each else named(rows @ copies)
-        self._shared(parameters, summed, self.periods[own], gradients)
-        for part, slope in _personal(parameters, panel, grid, prior, slopes.first).items():
-            getattr(gradients, part)[:] = slope if each else (slope @ copies)[..., None]
+        flat = np.empty((structure.size, count if per_user else 1))
+        gradients = structure.split(flat)
+        summed = slopes if per_user else as_slopes(rows @ copies)
+        self._shared_gradients(parameters, summed, self.periods[covered], gradients)
+        for part, slope in _first_level_gradients(
+            parameters, panel, grid, prior, slopes.first
+        ).items():
+            getattr(gradients, part)[:] = slope if per_user else (slope @ copies)[..., None]
         channels = slopes.ageing[:, 0]
-        if not each:
+        if not per_user:
             gradients.features[..., 0] = (channels * copies) @ panel.features.T
             return Evaluation(float(scores @ copies), flat[:, 0], np.zeros(()))
         np.multiply(channels[:, None], panel.features, out=gradients.features)
@@ -93,10 +109,10 @@ class Likelihood:
         information = (weighted @ weighted.T).astype(np.float64)
         return Evaluation(float(scores @ copies), flat @ copies, information)
 
-    def _shared(
+    def _shared_gradients(
         self, parameters: Parameters, slopes: Slopes, periods: Floats, out: Parameters
     ) -> None:
-        """The chain rule from the tables, which is the same for every user."""
+        """Fill `out` by the chain rule from the tables, which is the same for every user."""
         structure = self.structure
         out.moves[:] = structure.level_terms @ slopes.moves
         out.ageing[:], out.momentum[:] = slopes.ageing, slopes.momentum
@@ -110,7 +126,7 @@ class Likelihood:
             out.classes[-1] += structure.grid @ excess
 
 
-def _personal(
+def _first_level_gradients(
     parameters: Parameters,
     panel: Panel,
     grid: Floats,

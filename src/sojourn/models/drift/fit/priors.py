@@ -9,25 +9,31 @@ from sojourn.models.drift.structure import Structure
 
 
 class Prior(NamedTuple):
-    """A Gaussian."""
+    """A Gaussian prior on the flat vector of parameters."""
 
     mean: Floats
     precision: Floats
     free: Bools
+    """Which parameters are fitted. The others stay at their mean."""
 
     def at(self, point: Floats) -> tuple[float, Floats]:
         """The log density, up to a constant, and its gradient."""
-        pull = self.precision @ (self.mean - point)
-        return float(pull @ (point - self.mean)) / 2, pull
+        prior_gradient = self.precision @ (self.mean - point)
+        return float(prior_gradient @ (point - self.mean)) / 2, prior_gradient
 
 
 def prior_of(structure: Structure) -> Prior:
-    centre, width = np.zeros(structure.size), np.full(structure.size, 1.5)
-    mean, deviation, calendar = structure.split(centre), structure.split(width), structure.calendar
-    mean.first[:3], mean.spread[:], mean.absent[0] = (-1.5, 0.5, -1), 0.3, -1
+    flat_mean, flat_deviation = np.zeros(structure.size), np.full(structure.size, 1.5)
+    # These are views, so assigning to them fills in the flat vectors.
+    mean, deviation = structure.split(flat_mean), structure.split(flat_deviation)
+    calendar = structure.calendar
+    mean.first[:3] = -1.5, 0.5, -1
+    mean.spread[:] = 0.3
+    mean.absent[0] = -1
     # Busier users move more and leave less, and everyone settles with age. A short log cannot tell
     # these slopes apart, and with wide priors it extrapolates whichever it happens to favour.
-    mean.moves[:], deviation.moves[:, 1] = [[-2.0, 1.0], [-3.0, 1.0], [-3.0, -0.2]], 0.3
+    mean.moves[:] = [[-2.0, 1.0], [-3.0, 1.0], [-3.0, -0.2]]
+    deviation.moves[:, 1] = 0.3
     mean.ageing[1:, 1] = -0.5
     mean.classes[:-1], mean.classes[-1] = -1, 0.7
     deviation.first[4] = 0.3
@@ -38,5 +44,5 @@ def prior_of(structure: Structure) -> Prior:
     # With more room than this, shocks absorb a trend that the forecast then lacks.
     deviation.calendar[: calendar.shocks] = 0.08
     deviation.calendar[calendar.shocks :][: calendar.weekdays] = 1
-    free = width > 0
-    return Prior(centre, np.diag(free / np.where(free, width, 1) ** 2), free)
+    free = flat_deviation > 0
+    return Prior(flat_mean, np.diag(free / np.where(free, flat_deviation, 1) ** 2), free)
