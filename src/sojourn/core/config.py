@@ -29,6 +29,8 @@ from sojourn.core.sections import (
 
 
 class Job(Section):
+    """A whole job file, with a field for each section and the settings that follow from them."""
+
     input: Input
     users: UsersTable | None = None
     states: MainStates = MainStates()
@@ -42,13 +44,13 @@ class Job(Section):
     @property
     def tables(self) -> dict[str, tuple[Table, tuple[str, ...]]]:
         """Each section that names files, and the features to read from them."""
-        theirs = self.users.features if self.users else ()
+        users_features = self.users.features if self.users else ()
         wanted = [*self.model.features, *filter(None, [self.forecast.split])]
-        ours = tuple(name for name in dict.fromkeys(wanted) if name not in theirs)
+        input_features = tuple(name for name in dict.fromkeys(wanted) if name not in users_features)
         main = VariableInput(name="input", **dict(self.input)) if self.variables else self.input
-        tables: dict[str, tuple[Table, tuple[str, ...]]] = {"input": (main, ours)}
+        tables: dict[str, tuple[Table, tuple[str, ...]]] = {"input": (main, input_features)}
         if self.users:
-            tables["users"] = self.users, theirs
+            tables["users"] = self.users, users_features
         for part in self.parts.values():
             tables.setdefault(part.input.section, (part.input, ()))
         return tables
@@ -59,6 +61,7 @@ class Job(Section):
 
     @property
     def is_network(self) -> bool:
+        """Whether the job needs a network: it has variables that are not joined, or visits."""
         return (bool(self.variables) and not self.states.join) or self.states.observed == "visits"
 
     @property
@@ -67,15 +70,18 @@ class Job(Section):
         parts = {}
         for name, variable in self.variables.items():
             rules = {key: getattr(variable, key) for key in States.model_fields}
-            own = {key: it for key, it in variable if key not in rules and it is not None}
-            table = dict(self.input) | {"name": f"variables.{name}" if own else "input"}
-            if own.keys() & {"path", "state", "event", "end"}:
+            overrides = {
+                key: value for key, value in variable if key not in rules and value is not None
+            }
+            table = dict(self.input) | {"name": f"variables.{name}" if overrides else "input"}
+            # A variable inherits the keys of [input] that its overrides do not make moot.
+            if overrides.keys() & {"path", "state", "event", "end"}:
                 table |= dict.fromkeys(["state", "event", "end", "to", "status"])
-            if "path" in own:
+            if "path" in overrides:
                 table |= {"where": {}, "database": None, "query": None, "sheet": ()}
                 table["time_format"] = "number" if self.input.numeric else None
             table |= dict.fromkeys(["amount", "amount_per", "event_id"])
-            source = VariableInput(**table | own | {"follow_up": "as_of"})
+            source = VariableInput(**table | overrides | {"follow_up": "as_of"})
             changes = {"input": source, "states": MainStates(name=name, **rules)}
             parts[name] = self.model_copy(update=changes | {"variables": {}, "users": None})
         return parts
@@ -103,8 +109,8 @@ class Job(Section):
     @property
     def options(self) -> ModelOptions:
         """The model's options, with the features of every table."""
-        theirs = self.users.features if self.users else ()
-        features = tuple(dict.fromkeys([*self.model.features, *theirs]))
+        users_features = self.users.features if self.users else ()
+        features = tuple(dict.fromkeys([*self.model.features, *users_features]))
         return self.model.model_copy(update={"features": features})
 
     @property
@@ -144,7 +150,7 @@ class Job(Section):
         return self.span("30m", "[states].timeout")
 
     def span(self, span: float | str, key: str) -> float:
-        """A length of time in days, or in the numeric axis's unit."""
+        """Convert a span to days, or to the numeric axis's unit. Errors name `key`."""
         if self.input.numeric:
             if isinstance(span, str):
                 raise ValueError(f'{key} must be a plain number, because time_format is "number"')
@@ -167,25 +173,28 @@ class Job(Section):
         source, users = job.get("input"), job.get("users")
         if not isinstance(source, Mapping) or not isinstance(users, Mapping):
             return job
-        shared = ["user", "timezone"] + ["time_format"] * (source.get("time_format") == "number")
+        shared = ["user", "timezone"]
+        if source.get("time_format") == "number":
+            shared.append("time_format")
         return {**job, "users": {key: source[key] for key in shared if key in source} | dict(users)}
 
     @model_validator(mode="before")
     @classmethod
     def _survival_table(cls, job: Any) -> Any:
-        """It stands for the log of one cohort, with these columns, which nobody else joins."""
-        parts = [job.get(it, {}) for it in ("input", "states", "model", "forecast")]
-        source, states, model, asked = parts
-        if not all(isinstance(it, Mapping) for it in parts) or not source.get("surviving"):
+        """Fill in a job whose input is a survival table: the log of one closed cohort."""
+        sections = [job.get(name, {}) for name in ("input", "states", "model", "forecast")]
+        source, states, model, forecast = sections
+        well_formed = all(isinstance(section, Mapping) for section in sections)
+        if not well_formed or not source.get("surviving"):
             return job
         # In this order the model's parameters are those of leaving, as they are usually published.
-        order = [states.get(it, it) for it in ("inactive", "active")]
+        order = [states.get(name, name) for name in ("inactive", "active")]
         return {
             **job,
             "input": {**source, "user": "\tuser", "state": "\tstate", "time_format": "number"},
             "states": {**states, "order": order},
             "model": {"period": 1, "family": "mixture", **model},
-            "forecast": {"signups": 0, **asked},
+            "forecast": {"signups": 0, **forecast},
         }
 
     @model_validator(mode="after")
@@ -208,7 +217,7 @@ class Job(Section):
         network_keys = self.forecast.combinations or self.states.initial or self.states.parents
         if network_keys and not self.is_network:
             raise ValueError("combinations, initial and parents are for networks. Add [variables]")
-        _ = self.user_horizons
+        _ = self.user_horizons  # Reading it checks the horizons.
         if source.surviving and (len(self.tables) > 1 or source.payload or self.model.continuous):
             raise ValueError("a survival table needs a period, and takes no other table or column")
         if self.model.continuous and (self.forecast.value or source.amount):
@@ -227,6 +236,7 @@ class Job(Section):
         return self
 
     def _check_states(self, table: str, rules: str) -> None:
+        """Check one variable's states. `table` and `rules` are the sections that errors name."""
         source, states = self.input, self.states
         if source.state and source.event:
             raise ValueError(f"{table} names both a state column and an event column. Keep one")
@@ -238,28 +248,36 @@ class Job(Section):
             raise ValueError(f"{rules} is observed at visits, so it needs `state` or `enter`")
         if states.timed and states.observed != "visits":
             raise ValueError(f'`timed` in {rules} needs observed = "visits"')
-        _ = self.timeout
+        _ = self.timeout  # Reading it checks the timeout.
 
     def _check_variables(self) -> None:
+        """Check each further variable, and every reference to a variable by name."""
         if self.states.name in self.variables:
             raise ValueError(
                 f"[states].name is also that of [variables.{self.states.name}]. Change one"
             )
         for name, part in self.parts.items():
             part._check_states(f"[variables.{name}]", f"[variables.{name}]")
-        everyone = {self.states.name: self.states, **self.variables}
-        named = [
-            (f"{name} has the parent", it.parents or (), name) for name, it in everyone.items()
+        variables = {self.states.name: self.states, **self.variables}
+        # Each is how its error begins, the variables that it names, and one that it may not name.
+        references = [
+            (f"{name} has the parent", variable.parents or (), name)
+            for name, variable in variables.items()
         ]
         combined = {**self.forecast.combinations, **self.states.join}
-        named += [(f"{name} depends on", (*it,), "") for name, it in combined.items()]
+        references += [
+            (f"{name} depends on", tuple(conditions), "") for name, conditions in combined.items()
+        ]
         if self.states.join and (
             not self.variables
             or self.input.follow_up != "as_of"
-            or any(it.observed != "always" or it.parents for it in everyone.values())
+            or any(
+                variable.observed != "always" or variable.parents for variable in variables.values()
+            )
         ):
             raise ValueError("[states].join needs [variables] that are always seen, up to as_of")
-        for context, names, itself in named:
-            others = [it for it in everyone if it != itself]
-            for name in set(names) - set(others):
-                raise ValueError(f"{context} {name!r}. Choose from {', '.join(others)}")
+        for context, names, itself in references:
+            others = [name for name in variables if name != itself]
+            unknown = [name for name in names if name not in others]
+            if unknown:
+                raise ValueError(f"{context} {unknown[0]!r}. Choose from {', '.join(others)}")

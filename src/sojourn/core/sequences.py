@@ -12,7 +12,10 @@ from sojourn.core.time import Clock
 
 @dataclass(frozen=True, eq=False)
 class Sequences:
-    """User u has the entries from `offsets[u]` up to `offsets[u + 1]`, one a period."""
+    """The histories of some users, laid end to end. An entry is one user in one period.
+
+    User u has the entries from `offsets[u]` up to `offsets[u + 1]`, in consecutive periods.
+    """
 
     clock: Clock
     first: Ints
@@ -35,19 +38,19 @@ class Sequences:
 
     @property
     def user(self) -> Ints:
-        """(entries,) whose each is."""
+        """(entries,) the index of the user that each entry belongs to."""
         return owners(self.offsets)
 
     @property
     def period(self) -> Ints:
-        """(entries,)"""
+        """(entries,) the period of each entry, as `clock` numbers them."""
         return ranges(self.first, np.diff(self.offsets))
 
     def __getitem__(self, users: Array | slice) -> Self:
         return self.shortened(users, np.diff(self.offsets)[users])
 
     def shortened(self, users: Array | slice, lengths: Ints) -> Self:
-        """The first entries of some users."""
+        """The chosen `users`, each with only their first `lengths` entries."""
         kept = ranges(self.offsets[:-1][users], lengths)
         return replace(
             self,

@@ -32,19 +32,21 @@ class Statistics:
     sequences: Sequences | None = None
     """In discrete time, for the models and tables that need more than counts."""
     observations: Observations | None = None
-    """Of every variable, if the job is a network. The fields above are of its first."""
+    """What was seen of every variable of a network. The fields above describe its first."""
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         arrays = ((part.counts, part.exposure, part.state, part.key) for part in parts)
-        counts, exposure, state, key = (np.concatenate(it) for it in zip(*arrays, strict=True))
+        counts, exposure, state, key = (
+            np.concatenate(column) for column in zip(*arrays, strict=True)
+        )
         features = {
             name: np.concatenate([part.features[name] for part in parts])
             for name in parts[0].features
         }
         sequences = [part.sequences for part in parts if part.sequences]
         joined = Sequences.concatenate(sequences) if sequences else None
-        seen = [part.observations for part in parts if part.observations]
+        observations = [part.observations for part in parts if part.observations]
         return cls(
             counts,
             exposure,
@@ -52,19 +54,22 @@ class Statistics:
             key,
             features,
             joined,
-            join_observations(seen) if seen else None,
+            join_observations(observations) if observations else None,
         )
 
     @classmethod
     def of_sequences(
         cls, sequences: Sequences, states: int, key: Keys, features: Mapping[str, Array]
     ) -> Self:
+        """Count the moves in `sequences`, where `states` is the number of states."""
         user, state = sequences.user, sequences.states.astype(np.int64)
-        moves = ((user[1:] * states + state[:-1]) * states + state[1:])[user[1:] == user[:-1]]
+        # Each pair of consecutive entries, as a flat index into (users, states, states).
+        cells = (user[1:] * states + state[:-1]) * states + state[1:]
+        moves = cells[user[1:] == user[:-1]]
         counts = np.bincount(moves, minlength=len(key) * states**2).reshape(-1, states, states)
-        now = state[sequences.offsets[1:] - 1].astype(np.int32)
+        last_state = state[sequences.offsets[1:] - 1].astype(np.int32)
         exposure = counts.sum(axis=2, dtype=np.float64)
-        return cls(counts.astype(np.int32), exposure, now, key, features, sequences)
+        return cls(counts.astype(np.int32), exposure, last_state, key, features, sequences)
 
     def __len__(self) -> int:
         return len(self.state)

@@ -14,7 +14,7 @@ Saved = TypeVar("Saved", bound=BaseModel)
 
 
 class Header(BaseModel):
-    """What every family reads of `header`."""
+    """The keys written by `header` that every family's loader reads back."""
 
     log_likelihood: FiniteFloat
     converged: bool
@@ -34,6 +34,7 @@ def header(model: Model) -> dict[str, Any]:
 
 
 def parse_saved(kind: type[Saved], content: Any, expected: int = FORMAT_VERSION) -> Saved:
+    """Validate the content of a model.json as `kind`, if its format version is `expected`."""
     version = content.get("format_version") if isinstance(content, dict) else None
     if version is None:
         raise DataError("This is not a saved model: it has no format_version. Use a model.json.")
@@ -51,7 +52,7 @@ def parse_saved(kind: type[Saved], content: Any, expected: int = FORMAT_VERSION)
 
 
 def check_text(content: Any) -> None:
-    """JSON can spell half a character, which could not be written out again."""
+    """Refuse lone surrogates, which JSON can spell but which could not be written out again."""
     try:
         json.dumps(content, ensure_ascii=False).encode()
     except UnicodeEncodeError as error:
@@ -59,5 +60,6 @@ def check_text(content: Any) -> None:
 
 
 def damaged(reason: str, *place: str | int) -> DataError:
-    where = ".".join(map(str, place)) + ": " * bool(place)
+    """The error for an invalid saved model. `place` is the path of keys to the bad value."""
+    where = ".".join(map(str, place)) + ": " if place else ""
     return DataError(f"The saved model is damaged ({where}{reason}). Fit it again.")

@@ -15,10 +15,16 @@ from sojourn.report.trust import checks
 from sojourn.runs import Run
 
 _MOST_GRADES = 12
-_MOST_CHARTS, _MOST_COHORTS, _MOST_AGES, _MOST_EFFECTS = 6, 14, 16, 12
+_MOST_CHARTS = 6
+_MOST_COHORTS = 14
+_MOST_AGES = 16
+_MOST_EFFECTS = 12
+# An effect is shown if its logarithm is more than this many standard errors from zero.
+_LEAST_Z = 2
 
 
 def render_report(run: Run) -> str:
+    """The HTML of a finished run's report."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -47,38 +53,46 @@ def render_report(run: Run) -> str:
 
 
 def _charts(run: Run) -> Iterator[charts.Chart]:
+    """Actual and forecast users in the largest states, and then revenue if the run has it."""
     states, totals, tables = run.manifest.states, run.table("totals"), run.tables
     steps = len(totals) // len(states)
-    ahead = {it: _by_state(totals, it, states) for it in ("expected", "existing", "low", "high")}
-    at = None
+    ahead = {
+        name: _by_state(totals, name, states) for name in ("expected", "existing", "low", "high")
+    }
+    positions = None
     if "actuals" in tables:
         actuals = run.table("actuals")
         actual = _by_state(actuals, "users", states)[-max(4 * steps, 24) :]
         starts = [*actuals["period_start"].to_pylist(), *totals["period_start"].to_pylist()]
-        labels = [str(it) for it in starts[:: len(states)][-len(actual) - steps :]]
+        labels = [str(start) for start in starts[:: len(states)][-len(actual) - steps :]]
     else:
-        actual, at = np.array([run.summary.users_by_state], float), np.append(0, run.job.horizons)
+        actual = np.array([run.summary.users_by_state], float)
+        positions = np.append(0, run.job.horizons)
         labels = ["now", *(f"+{horizon:g}" for horizon in run.job.horizons)]
     # With plain activity, the inactive are just everyone else.
     shown = [
-        i for i, it in enumerate(states) if not run.job.is_activity or it == run.job.states.active
+        index
+        for index, state in enumerate(states)
+        if not run.job.is_activity or state == run.job.states.active
     ]
-    for index in sorted(
-        sorted(shown, key=lambda it: -ahead["expected"][:, it].sum())[:_MOST_CHARTS]
-    ):
-        own = {name: values[:, index] for name, values in ahead.items()}
-        yield charts.line_chart(f"Users: {states[index]}", labels, actual[:, index], own, at)
-    if "revenue" in tables and at is None:
+    largest = sorted(shown, key=lambda index: -ahead["expected"][:, index].sum())[:_MOST_CHARTS]
+    for index in sorted(largest):
+        series = {name: values[:, index] for name, values in ahead.items()}
+        yield charts.line_chart(
+            f"Users: {states[index]}", labels, actual[:, index], series, positions
+        )
+    if "revenue" in tables and positions is None:
         revenue = run.table("revenue")[-len(labels) :]
-        own = {it: revenue[it][-steps:].to_numpy() for it in ("existing", "low", "high")}
+        series = {name: revenue[name][-steps:].to_numpy() for name in ("existing", "low", "high")}
         amounts = revenue["revenue"].to_numpy()
         yield charts.line_chart(
-            "Revenue", labels, amounts[:-steps], own | {"expected": amounts[-steps:]}
+            "Revenue", labels, amounts[:-steps], series | {"expected": amounts[-steps:]}
         )
 
 
 def _by_state(table: pa.Table, column: str, states: tuple[str, ...]) -> Floats:
-    return table[column].to_numpy().reshape(-1, len(states)) * 1.0
+    """One column of a table with a row per period and state, as (periods, states)."""
+    return table[column].to_numpy().reshape(-1, len(states)).astype(np.float64)
 
 
 def _grades(run: Run) -> list[dict[str, Any]]:
@@ -94,8 +108,8 @@ def _triangle(run: Run) -> dict[str, Any]:
     """The share retained, for evenly picked cohorts and ages."""
     table, summary = run.table("cohorts"), run.summary
     kept = [
-        it
-        for it, retained in zip(summary.states, summary.retained(run.job), strict=True)
+        state
+        for state, retained in zip(summary.states, summary.retained(run.job), strict=True)
         if retained
     ]
     if len(kept) in (0, len(summary.states)):
@@ -104,13 +118,12 @@ def _triangle(run: Run) -> dict[str, Any]:
     table = table.select(["cohort", "age", "users", "forecast"]).append_column("share", [share])
     for column, most in ("cohort", _MOST_COHORTS), ("age", _MOST_AGES):
         values = table[column].unique().sort()
-        picked = values[:: -(-len(values) // most)]
+        picked = values[:: math.ceil(len(values) / most)]
         table = table.filter(pa.compute.is_in(table[column], picked))
     rows: dict[Any, Any] = {}
     for cell in table.to_pylist():
-        rows.setdefault(cell["cohort"], {"users": cell["users"], "cells": {}})["cells"][
-            cell["age"]
-        ] = cell
+        row = rows.setdefault(cell["cohort"], {"users": cell["users"], "cells": {}})
+        row["cells"][cell["age"]] = cell
     later = table["share"].to_numpy()[table["age"].to_numpy() > 0]
     return {
         "states": kept,
@@ -121,14 +134,16 @@ def _triangle(run: Run) -> dict[str, Any]:
 
 
 def _diagram(run: Run) -> dict[str, Any]:
+    """The diagram of states, with the pooled rate or probability of each move."""
     summary = run.summary
     counts = np.array(summary.counts, float)
     rates = counts / np.maximum(summary.exposure, 1e-300)[:, None]
-    spell = "{:.2g}".format if run.job.model.continuous else "{:.1%}".format
-    return charts.diagram(summary.states, counts, rates, np.vectorize(spell)(rates))
+    format_rate = "{:.2g}".format if run.job.model.continuous else "{:.1%}".format
+    return charts.diagram(summary.states, counts, rates, np.vectorize(format_rate)(rates))
 
 
 def _network(model: Any) -> str:
+    """The drawing of a network's variables, or nothing for a model of another family."""
     if model.family != "ctbn":
         return ""
     from sojourn.report.network import draw_network
@@ -137,13 +152,14 @@ def _network(model: Any) -> str:
 
 
 def _effects(model: dict[str, Any]) -> list[dict[str, Any]]:
-    """Those that stand furthest clear of their error."""
-    found = [
-        edge
-        | effect
-        | {"z": abs(math.log(effect["ratio"])) * effect["ratio"] / effect["ratio_error"]}
-        for edge in model["effects"]
-        for effect in edge["features"]
-        if effect["ratio"] and effect["ratio_error"]
-    ]
-    return sorted((it for it in found if it["z"] > 2), key=lambda it: -it["z"])[:_MOST_EFFECTS]
+    """The effects of features that are largest next to their standard errors."""
+    clear = []
+    for edge in model["effects"]:
+        for effect in edge["features"]:
+            ratio, error = effect["ratio"], effect["ratio_error"]
+            if not (ratio and error):
+                continue
+            z = abs(math.log(ratio)) * ratio / error
+            if z > _LEAST_Z:
+                clear.append(edge | effect | {"z": z})
+    return sorted(clear, key=lambda effect: -effect["z"])[:_MOST_EFFECTS]

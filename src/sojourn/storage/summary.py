@@ -21,7 +21,7 @@ from sojourn.storage.batches import FEATURE, as_column, read_batch, write_batche
 
 @dataclass(frozen=True, eq=False)
 class Users:
-    """One partition. `start`, `since` and `end` are positions in the window."""
+    """The users of one partition. `start`, `since` and `end` are positions in the window."""
 
     user_id: pa.Array
     start: Floats
@@ -30,7 +30,7 @@ class Users:
     end: Floats
     statistics: Statistics
     logged: Sequences | None = None
-    """As the log has them. Those of `statistics` leave out the periods of an outage."""
+    """The sequences as the log has them. Those of `statistics` leave out any outage."""
 
 
 class RowCounts(BaseModel, frozen=True):
@@ -47,19 +47,21 @@ class RowCounts(BaseModel, frozen=True):
 
 
 class Summary(BaseModel, frozen=True):
+    """The content of summary.json: totals over all users, and where their statistics are."""
+
     version: Literal[1] = 1
     folder: str
     window: Window
     states: tuple[str, ...]
     counts: list[list[int]]
-    """Over all users."""
+    """(states, states) moves, summed over all users."""
     exposure: list[float]
     allowed: list[list[bool]]
     users_by_state: list[int]
     partitions: list[int]
-    """How many each bucket has."""
+    """How many partitions each bucket of users has."""
     rows: dict[str, RowCounts]
-    """For each table of the job."""
+    """What became of the rows of each table of the job."""
 
     @property
     def users(self) -> int:
@@ -74,19 +76,20 @@ class Summary(BaseModel, frozen=True):
         if job.forecast.lost is not None:
             return ~mark_states(job.forecast.lost, self.graph.states, "[forecast].lost")
         names = np.array(self.states)
-        left = (self.graph.allowed & ~np.eye(len(names), dtype=bool)).sum(axis=1) > 0
+        can_leave = (self.graph.allowed & ~np.eye(len(names), dtype=bool)).sum(axis=1) > 0
         if job.states.inactive in names:
             # Everyone may still be where they began, and that is no way of being lost.
-            left |= names == job.states.active
-        return (left | ~left.any()) & (names != job.states.inactive)
+            can_leave |= names == job.states.active
+        return (can_leave | ~can_leave.any()) & (names != job.states.inactive)
 
     def read_users(self, buckets: Iterable[int] | None = None) -> Iterator[Users]:
+        """Read the partitions of some buckets, or of all, one at a time."""
         for bucket in range(len(self.partitions)) if buckets is None else buckets:
             for index in range(self.partitions[bucket]):
                 yield _read_users(self.folder, bucket, index)
 
     def loaders(self) -> list[Callable[[], Statistics]]:
-        """A small, picklable function per partition."""
+        """For each partition, a small picklable function that reads its statistics."""
         return [
             partial(_read_statistics, self.folder, bucket, index)
             for bucket, partitions in enumerate(self.partitions)
@@ -106,14 +109,17 @@ def read_summary(folder: str) -> Summary:
 def write_users(
     folder: str, bucket: int, partitions: Iterable[Users], states: int, most: int
 ) -> int:
-    """No count is above `most`."""
-    batches = (_to_batch(it, np.min_scalar_type(most)) for it in partitions)
+    """Write one bucket's partitions, and return how many there were.
+
+    `states` is the number of states. No count is above `most`, which sets their stored width.
+    """
+    batches = (_to_batch(users, np.min_scalar_type(most)) for users in partitions)
     # With many states most counts are zero, and compressing them is quicker than writing them.
     compression = "lz4" if states > 3 else None
     return write_batches(_location(folder, bucket), batches, compression)
 
 
-def _to_batch(users: Users, count: np.dtype) -> pa.RecordBatch:
+def _to_batch(users: Users, count_type: np.dtype) -> pa.RecordBatch:
     statistics = users.statistics
     return pa.record_batch(
         {
@@ -121,7 +127,7 @@ def _to_batch(users: Users, count: np.dtype) -> pa.RecordBatch:
             "start": as_column(users.start),
             "since": as_column(users.since),
             "end": as_column(users.end),
-            "counts": _per_user(statistics.counts.astype(count)),
+            "counts": _per_user(statistics.counts.astype(count_type)),
             "exposure": _per_user(statistics.exposure),
             "state": as_column(statistics.state),
             "key": as_column(statistics.key),
@@ -131,6 +137,7 @@ def _to_batch(users: Users, count: np.dtype) -> pa.RecordBatch:
 
 
 def feature_column(values: Array) -> pa.Array:
+    """A feature as an Arrow column, in which NaN and None become null."""
     return pa.array(values, pa.string() if values.dtype == object else None, from_pandas=True)
 
 
@@ -152,7 +159,7 @@ def _read_users(folder: str, bucket: int, index: int) -> Users:
             if name.startswith(FEATURE)
         },
     )
-    start, since, end = (batch[it].to_numpy() for it in ("start", "since", "end"))
+    start, since, end = (batch[name].to_numpy() for name in ("start", "since", "end"))
     return Users(batch["user_id"], start, since, end, statistics)
 
 

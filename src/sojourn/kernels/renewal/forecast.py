@@ -1,4 +1,9 @@
-"""The renewal family's future: its distribution, and draws from it."""
+"""The renewal family's future: its distribution, and draws from it.
+
+A spell is an unbroken stay in one state. A stick is one logistic regression: a state's sticks are
+tried in order, and each gives the odds of its target if all earlier ones were passed over. An
+anniversary is a period in which a spell comes up for renewal by the calendar.
+"""
 
 import math
 from functools import partial
@@ -12,10 +17,16 @@ from sojourn.kernels.jit import inline_kernel, kernel
 from sojourn.kernels.lanes import WIDE, exp_and_expm1, filled, load, store, zero_lanes
 
 # Taken off a spell's probability, it keeps arithmetic clear of the slow subnormal numbers.
-_DUST = 1e-25
-REACH = 40.0
+_NEGLIGIBLE = 1e-25
+MAX_LOG_FACTOR = 40.0
 """The bound on the logarithm of a factor, so that a product of two is finite in float32."""
-_LARGEST = math.exp(REACH)
+_LARGEST = math.exp(MAX_LOG_FACTOR)
+
+# The rows of `Starts.odds`. A user's history has a lasting and a fading effect on the current
+# spell, and the same on later spells. Their features add to short and to yearly anniversaries.
+CURRENT, CURRENT_FADING, LATER, LATER_FADING, SHORT_CYCLE, YEARLY, ODDS_ROWS = range(7)
+# `Workspace.odds` holds those from LATER on.
+_LATER, _LATER_FADING, _SHORT_CYCLE, _YEARLY, _WORK_ROWS = range(5)
 
 
 class Chain(NamedTuple):
@@ -23,9 +34,9 @@ class Chain(NamedTuple):
 
     bounds: Ints
     target: Ints
-    """(sticks,)"""
+    """(sticks,) the state that each stick leads to."""
     last: Ints
-    """(states,) the target that takes what the sticks leave."""
+    """(states,) where a user goes if all of the state's sticks are passed over."""
     duration: Floats
     """(durations, sticks) float32 factors on the odds."""
     anniversary: Floats
@@ -35,7 +46,7 @@ class Chain(NamedTuple):
     season: Floats
     """(periods, sticks) log odds."""
     fade: Floats
-    """(steps,)"""
+    """(steps,) the share of history's fading effects that is left at each step."""
     kind: Ints
     """(periods, durations): the kind of anniversary that a spell of that length has then."""
     level: Ints
@@ -43,31 +54,30 @@ class Chain(NamedTuple):
 
 
 class Starts(NamedTuple):
-    """Each user at horizon 1."""
+    """Where each user stands at horizon 1. Users are the last axis."""
 
     state: Ints
     duration: Ints
-    """Zero if the spell's start is unknown, and then it stays so."""
+    """Periods in the current spell. Zero if its start is unknown, and then it stays so."""
     age: Ints
     period: Ints
     """As a row of the chain's tables."""
     odds: Floats
-    """(sticks, 6, users) log odds: lasting and fading ones in the current spell, the same in later
-    spells, and those added on anniversaries of levels 1 and 2."""
+    """(sticks, ODDS_ROWS, users) the log odds that each user's history and features add."""
 
 
 class Workspace(NamedTuple):
     """The arrays of up to WIDE users, who lie side by side in the last axis."""
 
     odds: Floats
-    """(sticks, 4): the last four of `Starts.odds`."""
+    """(sticks, _WORK_ROWS): the rows of `Starts.odds` that apply to later spells."""
     anniversary: Floats
     """(kinds, sticks) factors."""
     members: Floats
     """(periods,): 1 for the users who begin in that one of `periods`, and 0 for the rest."""
     periods: Ints
-    """Each that a user begins in, without lanes."""
-    own: Floats
+    """The distinct periods that these users begin in. It has no lanes."""
+    ordinary: Floats
     """(sticks,): this step's factors that do not depend on when a spell began."""
     due: Floats
     """(sticks,): the same, for a spell that some user has an anniversary of."""
@@ -84,16 +94,17 @@ class Workspace(NamedTuple):
 @inline_kernel
 def _odds(chain: Chain, starts: Starts, user: int, stick: int, step: int, duration: int) -> float:
     """A stick's odds for one user. A spell no longer than `step` began after `as_of`."""
-    period, later = starts.period[user] + step, 2 * (0 < duration <= step)
+    period = starts.period[user] + step
+    lasting = LATER if 0 < duration <= step else CURRENT
     kind = chain.kind[period, duration]
     logarithm = (
-        starts.odds[stick, later, user]
-        + starts.odds[stick, later + 1, user] * chain.fade[step]
+        starts.odds[stick, lasting, user]
+        + starts.odds[stick, lasting + 1, user] * chain.fade[step]
         + chain.age[min(starts.age[user] + step, len(chain.age) - 1), stick]
         + chain.season[period, stick]
     )
     if kind:
-        logarithm += starts.odds[stick, 3 + chain.level[kind], user]
+        logarithm += starts.odds[stick, SHORT_CYCLE - 1 + chain.level[kind], user]
     return math.exp(logarithm) * chain.duration[duration, stick] * chain.anniversary[kind, stick]
 
 
@@ -108,40 +119,45 @@ def _gather(chain: Chain, starts: Starts, users: Ints, work: Workspace) -> int:
             count += 1
         work.members[count - 1, lane] = 1
     for stick in range(sticks):
-        for row in range(4):
+        for row in range(_WORK_ROWS):
             for lane in range(len(users)):
-                work.odds[stick, row, lane] = starts.odds[stick, 2 + row, np.uint64(users[lane])]
-        short = exp_and_expm1(load(work.odds, 4 * stick + 2))[0]
-        yearly = exp_and_expm1(load(work.odds, 4 * stick + 3))[0]
+                work.odds[stick, row, lane] = starts.odds[
+                    stick, LATER + row, np.uint64(users[lane])
+                ]
+        short = exp_and_expm1(load(work.odds, _WORK_ROWS * stick + _SHORT_CYCLE))[0]
+        yearly = exp_and_expm1(load(work.odds, _WORK_ROWS * stick + _YEARLY))[0]
         for kind, level in enumerate(chain.level):
-            own = filled(work.odds, 1.0) if level == 0 else short if level == 1 else yearly
-            store(work.anniversary, kind * sticks + stick, own * chain.anniversary[kind, stick])
+            factor = filled(work.odds, 1.0) if level == 0 else short if level == 1 else yearly
+            store(work.anniversary, kind * sticks + stick, factor * chain.anniversary[kind, stick])
     return count
 
 
 @inline_kernel
-def _fill_own(chain: Chain, starts: Starts, users: Ints, step: int, work: Workspace) -> None:
+def _fill_ordinary(chain: Chain, starts: Starts, users: Ints, step: int, work: Workspace) -> None:
+    """Fill `work.ordinary` for one step, from age, season and history."""
     for lane, user in enumerate(users):
         age = np.uint64(min(starts.age[user] + step, len(chain.age) - 1))
         period = np.uint64(starts.period[user] + step)
         for stick in range(len(chain.target)):
-            work.own[stick, lane] = chain.age[age, stick] + chain.season[period, stick]
+            work.ordinary[stick, lane] = chain.age[age, stick] + chain.season[period, stick]
     for stick in range(len(chain.target)):
-        history = load(work.odds, 4 * stick) + load(work.odds, 4 * stick + 1) * chain.fade[step]
-        store(work.own, stick, exp_and_expm1(load(work.own, stick) + history)[0])
+        fading = load(work.odds, _WORK_ROWS * stick + _LATER_FADING)
+        history = load(work.odds, _WORK_ROWS * stick + _LATER) + fading * chain.fade[step]
+        store(work.ordinary, stick, exp_and_expm1(load(work.ordinary, stick) + history)[0])
 
 
 @inline_kernel
 def _fill_due(
     chain: Chain, work: Workspace, periods: int, state: int, step: int, spent: int
 ) -> None:
+    """Fill `work.due` for a state's spells that have lasted `spent` periods at this step."""
     sticks = len(chain.target)
     for stick in range(chain.bounds[state], chain.bounds[state + 1]):
         factor = filled(work.due, 0.0)
         for index in range(periods):
             kind = chain.kind[work.periods[index] + step, spent]
             factor += load(work.members, index) * load(work.anniversary, kind * sticks + stick)
-        store(work.due, stick, min(load(work.own, stick) * factor, _LARGEST))
+        store(work.due, stick, min(load(work.ordinary, stick) * factor, _LARGEST))
 
 
 @inline_kernel
@@ -158,16 +174,19 @@ def _age_spells(chain: Chain, work: Workspace, periods: int, state: int, step: i
             kinds |= chain.kind[np.uint64(work.periods[index] + step), duration]
         if kinds:
             _fill_due(chain, work, periods, state, step, step - began)
-        own = work.due if kinds else work.own
-        rest = load(work.spells, state * steps + began)
+        factors = work.due if kinds else work.ordinary
+        remaining = load(work.spells, state * steps + began)
         store(work.flows, state, 0.0)
         for stick in sticks:
-            odds, target = load(own, stick) * chain.duration[duration, stick], chain.target[stick]
-            rest /= 1 + odds
-            store(work.flows, target, load(work.flows, target) + rest * odds)
-        store(work.flows, chain.last[state], load(work.flows, chain.last[state]) + rest)
+            odds, target = (
+                load(factors, stick) * chain.duration[duration, stick],
+                chain.target[stick],
+            )
+            remaining /= 1 + odds
+            store(work.flows, target, load(work.flows, target) + remaining * odds)
+        store(work.flows, chain.last[state], load(work.flows, chain.last[state]) + remaining)
         kept = load(work.flows, state)
-        store(work.spells, state * steps + began, max(kept - _DUST, 0.0))
+        store(work.spells, state * steps + began, max(kept - _NEGLIGIBLE, 0.0))
         staying += kept
     store(work.staying, state, staying)
     store(work.flows, state, 0.0)
@@ -179,10 +198,18 @@ def new_workspace(chain: Chain, steps: int) -> Workspace:
     sticks, size = len(chain.target), len(chain.last)
 
     lanes = partial(zero_lanes, dtype=np.float32)
-    by_stick = lanes(sticks, 4), lanes(len(chain.level), sticks)
-    by_state = lanes(size, steps), lanes(size), lanes(size), lanes(size)
-    starts = lanes(WIDE), np.zeros(WIDE, np.int64)
-    return Workspace(*by_stick, *starts, lanes(sticks), lanes(sticks), *by_state)
+    return Workspace(
+        odds=lanes(sticks, _WORK_ROWS),
+        anniversary=lanes(len(chain.level), sticks),
+        members=lanes(WIDE),
+        periods=np.zeros(WIDE, np.int64),
+        ordinary=lanes(sticks),
+        due=lanes(sticks),
+        spells=lanes(size, steps),
+        flows=lanes(size),
+        entering=lanes(size),
+        staying=lanes(size),
+    )
 
 
 @kernel
@@ -209,22 +236,22 @@ def propagate_spells(
                 store(work.entering, state, 0.0)
             # The current spell has its own state and length in each lane.
             for lane, user in enumerate(users):
-                state, rest = starts.state[user], unmoved[lane]
+                state, remaining = starts.state[user], unmoved[lane]
                 if not final[state]:
                     duration = starts.duration[user] + step * (starts.duration[user] > 0)
                     unmoved[lane] = 0.0
                     for stick in range(chain.bounds[state], chain.bounds[state + 1]):
                         odds = _odds(chain, starts, user, stick, step, duration)
-                        rest /= 1 + odds
+                        remaining /= 1 + odds
                         if chain.target[stick] == state:
-                            unmoved[lane] = rest * odds
+                            unmoved[lane] = remaining * odds
                         else:
-                            work.entering[chain.target[stick], lane] = rest * odds
+                            work.entering[chain.target[stick], lane] = remaining * odds
                     if chain.last[state] == state:
-                        unmoved[lane] = rest
+                        unmoved[lane] = remaining
                     else:
-                        work.entering[chain.last[state], lane] = rest
-            _fill_own(chain, starts, users, step, work)
+                        work.entering[chain.last[state], lane] = remaining
+            _fill_ordinary(chain, starts, users, step, work)
             for state in range(size):
                 if not final[state]:
                     _age_spells(chain, work, periods, state, step)
@@ -256,5 +283,8 @@ def simulate_spells(chain: Chain, starts: Starts, keys: Keys, seed: np.uint64, o
                 if uniform_at(stream, 0) * (1 + odds) < odds:
                     target = chain.target[stick]
                     break
-            state, duration = target, duration + (duration > 0) if target == state else 1
+            if target != state:
+                state, duration = target, 1
+            elif duration > 0:
+                duration += 1
             out[user, step] = state

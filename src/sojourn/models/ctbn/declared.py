@@ -6,11 +6,11 @@ from sojourn.core.arrays import Bools
 
 
 class DeclaredVariable(NamedTuple):
-    """One variable."""
+    """A variable of a network as the job declares it, without rates."""
 
     name: str
     states: tuple[str, ...]
     parents: tuple[int, ...] | None
-    """None if they are to be learned."""
+    """The indices of its parents, or None if they are to be learned."""
     allowed: Bools | None
     """(states, states): its possible jumps, if the job lists them."""

@@ -1,4 +1,8 @@
-"""A fitted network, in which each user has their own conditional rates."""
+"""A fitted continuous-time Bayesian network, in which each user has their own rates.
+
+A cell is one entry of one variable's rate matrix under one combination of its parents' states. A
+tally holds a count of jumps in each off-diagonal cell, and exposure on the diagonal.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -14,18 +18,23 @@ from sojourn.models.ctbn.network import Network
 from sojourn.models.mixture.mixing import conjugate_update
 from sojourn.models.saved import damaged, parse_saved
 
-# Both get divided by, so what is all but zero is read as zero.
-_Size = Annotated[float, Field(ge=0, le=1e30), AfterValidator(lambda it: it * (it > 1e-30))]
+
+def _flush_to_zero(value: float) -> float:
+    """Spreads and statistics get divided by, so what is all but zero is read as zero."""
+    return value if value > 1e-30 else 0.0
+
+
+_Size = Annotated[float, Field(ge=0, le=1e30), AfterValidator(_flush_to_zero)]
 
 
 @dataclass(frozen=True, eq=False)
 class NetworkModel:
     network: Network
-    """With the mean rates over users."""
+    """The network, with the mean rates over users."""
     spread: Floats
-    """(cells,) of each rate between users, as in `Mixing`."""
+    """(cells,) how much each rate varies between users, as in `Mixing`."""
     statistics: Floats
-    """(cells,) expected over the users that it was fitted to."""
+    """(cells,) the expected tallies of the users that it was fitted to."""
     log_likelihood: float
     """Given the states known at each user's start, with the best rates that all could share."""
     converged: bool
@@ -37,7 +46,7 @@ class NetworkModel:
 
     @property
     def graph(self) -> Graph:
-        """Of the first variable."""
+        """The states and possible jumps of the first variable, which is the one forecast."""
         first = self.network.variables[0]
         return Graph(first.states, first.rates.max(axis=0) > 0, continuous=True)
 
@@ -65,13 +74,15 @@ class NetworkModel:
         records = []
         for source, target in np.argwhere(self.graph.allowed):
             features = []
-            for axis, parent in enumerate(variables[it] for it in first.parents):
+            for axis, parent in enumerate(variables[index] for index in first.parents):
                 counts, exposure = (
-                    np.moveaxis(tallies[..., source, it], axis, 0).reshape(shape[axis], -1)
-                    for it in (target, source)
+                    np.moveaxis(tallies[..., source, column], axis, 0).reshape(shape[axis], -1)
+                    for column in (target, source)
                 )
                 usual = int(exposure.sum(axis=1).argmax())
-                for state in (it for it in range(shape[axis]) if it != usual):
+                for state in range(shape[axis]):
+                    if state == usual:
+                        continue
                     change = f"{parent.states[usual]!r} to {parent.states[state]!r}"
                     ratio = _rate_ratio(counts[[usual, state]], exposure[[usual, state]])
                     features.append({"feature": parent.name, "change": change} | ratio)
@@ -93,7 +104,10 @@ class NetworkModel:
 
 
 def _rate_ratio(counts: Floats, exposure: Floats) -> dict[str, float | None]:
-    """Mantel and Haenszel's, of the second row to the first, with Greenland and Robins's error."""
+    """The Mantel-Haenszel rate ratio of the second row to the first, from (2, strata) arrays.
+
+    Its standard error is that of Greenland and Robins. Both are None if a row has no usable jump.
+    """
     total = np.maximum(exposure.sum(axis=0), 1e-300)
     below, above = (counts * exposure[::-1] / total).sum(axis=1)
     if min(below, above) <= 0:
@@ -111,6 +125,7 @@ class _Saved(BaseModel):
 
 
 def load_network_model(content: dict[str, Any]) -> NetworkModel:
+    """The inverse of `NetworkModel.to_dict`."""
     saved = parse_saved(_Saved, content, FORMAT_VERSION)
     try:
         network = load_network(content)

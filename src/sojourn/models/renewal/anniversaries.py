@@ -15,13 +15,16 @@ from sojourn.core.sections import PERIODS_PER_YEAR
 from sojourn.core.time import Clock
 
 LEVEL = np.repeat([0, 1, 2], [1, 6, 6])
+"""(kinds,) 0 for no anniversary, 1 for one of the short cycle and 2 for a yearly one."""
 
 # Yearly dates are also turns of the short cycle, which a log under a year can fall back on.
 _NESTING = np.array([[1, 1, 1, 1], [0, 1, 0, 0], [0, 0, 1, 1], [0, 0, 0, 1]])
 COLUMNS = np.pad(np.kron(_NESTING, np.eye(3)), ((0, 0), (1, 0)))
-"""(columns, kinds)"""
+"""(columns, kinds) the regression's columns for each kind of anniversary."""
 
 _ROUNDING = 64
+# The kinds of nearness 0 in three of the cycles.
+_SHORT, _YEARLY, _FIRST_YEAR = 1, 7, 10
 
 
 def anniversary_kinds(clock: Clock, first: int, periods: int, durations: int) -> Ints:
@@ -34,16 +37,18 @@ def anniversary_kinds(clock: Clock, first: int, periods: int, durations: int) ->
     if clock.period in ("month", "quarter"):
         year = round(PERIODS_PER_YEAR[str(clock.period)])
         if year == 12:
-            kinds[3::3] = 1
+            kinds[3::3] = _SHORT
         for nearness, shift in (2, -1), (1, 1), (0, 0):
-            kinds[year + shift :: year] = 7 + nearness
-            kinds[year + shift : year + shift + 1] = 10 + nearness
+            kinds[year + shift :: year] = _YEARLY + nearness
+            kinds[year + shift : year + shift + 1] = _FIRST_YEAR + nearness
     return np.tile(kinds[:durations], (periods, 1))
 
 
 @lru_cache(maxsize=4)
 def _by_date(unit: str, first: int, periods: int, durations: int) -> Ints:
-    clock, length = Clock(unit, None), 1 if unit == "day" else 7
+    """`anniversary_kinds` for days or weeks, where monthly dates fall at uneven durations."""
+    clock = Clock(unit, None)
+    length = 1 if unit == "day" else 7
     start = np.arange(first - durations, first + periods)[:, None]
     turn = np.arange(1, durations * length // 28 + 2)
     cycle = np.where(turn % 12, turn == 1, 2 + (turn == 12))
@@ -56,7 +61,11 @@ def _by_date(unit: str, first: int, periods: int, durations: int) -> Ints:
     if length == 1:
         marks = [(due[0] - 1, np.array(2)), (due[0] + 1, np.array(1)), (due[0], np.array(0))]
     else:
-        marks = [(it, np.digitize((due == it).sum(axis=0), [4, 2], True)) for it in due[[0, -1]]]
+        # Nearness falls with the number of the seven starting days that are due in the week.
+        marks = [
+            (week, np.digitize((due == week).sum(axis=0), [4, 2], right=True))
+            for week in due[[0, -1]]
+        ]
     kinds = np.zeros((periods, durations), np.uint8)
     for period, nearness in marks:
         inside = (period >= first) & (period < first + periods) & (period - start < durations)

@@ -8,6 +8,9 @@ import numpy as np
 from sojourn.core.arrays import Array, Bools, Floats, Ints, Keys
 from sojourn.core.graph import Graph
 from sojourn.kernels.renewal.forecast import (
+    CURRENT,
+    LATER,
+    SHORT_CYCLE,
     Starts,
     new_workspace,
     propagate_spells,
@@ -49,8 +52,10 @@ class RenewalBelief(SteppedBelief):
 
     def starting_in(self, state: Ints) -> Self:
         """A user who moves begins a spell, with the odds that their history gives later spells."""
-        stays, odds = self.starts.state == state, self.starts.odds.copy()
-        odds[:, :2] = np.where(stays, odds[:, :2], odds[:, 2:4])
+        stays = self.starts.state == state
+        odds = self.starts.odds.copy()
+        current, later = slice(CURRENT, LATER), slice(LATER, SHORT_CYCLE)
+        odds[:, current] = np.where(stays, odds[:, current], odds[:, later])
         duration = np.where(stays, self.starts.duration, 1)
         moved = self.starts._replace(state=state.astype(np.int64), duration=duration, odds=odds)
         return replace(self, starts=moved)

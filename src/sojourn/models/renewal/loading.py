@@ -11,12 +11,12 @@ from sojourn.models.renewal.model import RenewalModel
 from sojourn.models.renewal.terms import Stick, Terms
 from sojourn.models.saved import Header, parse_saved
 
-_LARGEST = 80
-"""Of log odds. Odds are held in single precision."""
+_MAX_COEFFICIENT = 80
+"""In log odds. It is bounded because odds are held in single precision."""
 
 
 class _Saved(Header):
-    """The effects are written for people, and follow from the rest."""
+    """The keys of model.json that are read. Its effects are for people, and follow from these."""
 
     states: Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_STATES)]
     allowed: list[set[int]]
@@ -32,23 +32,28 @@ class _Saved(Header):
             raise ValueError("its moves name states that it lacks")
         expected = []
         for source, targets in enumerate(self.allowed):
-            first = next((it for it in self.sticks if it.source == source), None)
+            first = next((stick for stick in self.sticks if stick.source == source), None)
             order = (first.target, *first.rivals) if first else tuple(targets)
             if sorted(order) != sorted(targets):
                 raise ValueError("its sticks are not those that its moves call for")
-            expected += [(source, it, order[rank + 1 :]) for rank, it in enumerate(order[:-1])]
-        if expected != [(it.source, it.target, it.rivals) for it in self.sticks]:
+            expected += [
+                (source, target, order[rank + 1 :]) for rank, target in enumerate(order[:-1])
+            ]
+        if expected != [(stick.source, stick.target, stick.rivals) for stick in self.sticks]:
             raise ValueError("its sticks are not those that its moves call for")
-        if len({(it.source, len(it.watched)) for it in self.sticks}) > len(
-            {it.source for it in self.sticks}
-        ):
+        watched_counts = {(stick.source, len(stick.watched)) for stick in self.sticks}
+        if len(watched_counts) > len({stick.source for stick in self.sticks}):
             raise ValueError("a state's sticks do not watch as many states as each other")
         for stick in self.sticks:
             widths = self.terms.widths(stick)
             sizes = {block: len(values) for block, values in stick.coefficients.items()}
             if not sizes.items() <= widths.items() or len(stick.errors) != sizes.get("features", 0):
                 raise ValueError("coefficients are not those that its terms call for")
-            if any(abs(it) > _LARGEST for own in stick.coefficients.values() for it in own):
+            if any(
+                abs(value) > _MAX_COEFFICIENT
+                for block in stick.coefficients.values()
+                for value in block
+            ):
                 raise ValueError("a coefficient is impossible")
         return self
 
@@ -56,7 +61,9 @@ class _Saved(Header):
 def load_renewal(content: dict[str, Any]) -> RenewalModel:
     """The inverse of `RenewalModel.to_dict`. Keys that it does not know are ignored."""
     saved = parse_saved(_Saved, content)
-    allowed = np.array([[it in row for it in range(len(saved.states))] for row in saved.allowed])
+    allowed = np.array(
+        [[state in row for state in range(len(saved.states))] for row in saved.allowed]
+    )
     graph = Graph(saved.states, allowed, continuous=False)
     return RenewalModel(
         graph, saved.terms, saved.sticks, saved.log_likelihood, saved.converged, saved.notes

@@ -21,10 +21,12 @@ _BATCH_ROWS = 50_000
 
 @dataclass(frozen=True, eq=False)
 class RenewalModel:
+    """A semi-Markov model in which logistic regressions (see `Stick`) predict each move."""
+
     graph: Graph
     terms: Terms
     sticks: tuple[Stick, ...]
-    """By source, and then in the order in which they are broken."""
+    """The regressions, by source state and then in the order in which they are tried."""
     log_likelihood: float
     """Of the moves it was fitted to, each seen from its cut-off; an estimate if they were many."""
     converged: bool
@@ -39,7 +41,7 @@ class RenewalModel:
         if not past:
             sequences = sequences_of(statistics, self.terms.period)
             last, period = sequences.offsets[1:] - 1, sequences.end - 1
-            fresh = replace(
+            newcomers = replace(
                 sequences,
                 first=period,
                 signup=period,
@@ -48,7 +50,7 @@ class RenewalModel:
                 days=sequences.days[last],
                 amounts=None,
             )
-            statistics = replace(statistics, sequences=fresh)
+            statistics = replace(statistics, sequences=newcomers)
         starts = self._regressions.starts(statistics)
         periods_seen = np.diff(sequences_of(statistics, self.terms.period).offsets)
         return RenewalBelief(self._regressions, starts, statistics.key, periods_seen)
@@ -63,11 +65,14 @@ class RenewalModel:
             faced = np.isin(moves.target, (stick.target, *stick.rivals))
             entries = np.flatnonzero(faced & (moves.source == stick.source))
             for first in range(0, len(entries), _BATCH_ROWS):
-                some = entries[first : first + _BATCH_ROWS]
-                columns = moves.columns(stick, some, np.zeros_like(some))
-                odds = sum(stick.effect(*it).astype(np.float64) for it in columns.items())
-                against = np.where(moves.target[some] == stick.target, -odds, odds)
-                np.subtract.at(scores, moves.user[some], np.logaddexp(0, against))
+                batch = entries[first : first + _BATCH_ROWS]
+                columns = moves.columns(stick, batch, np.zeros_like(batch))
+                odds = sum(
+                    stick.effect(block, values).astype(np.float64)
+                    for block, values in columns.items()
+                )
+                against = np.where(moves.target[batch] == stick.target, -odds, odds)
+                np.subtract.at(scores, moves.user[batch], np.logaddexp(0, against))
         return rule_out(scores, statistics, self.graph)
 
     def effects(self) -> list[dict[str, Any]]:
@@ -78,7 +83,9 @@ class RenewalModel:
         states, records = self.graph.states, []
         for source, name in enumerate(states):
             sticks = [stick for stick in self.sticks if stick.source == source]
-            for target in np.flatnonzero(self.graph.allowed[source]).tolist() if sticks else ():
+            if not sticks:
+                continue
+            for target in np.flatnonzero(self.graph.allowed[source]).tolist():
                 features = self._feature_effects(sticks, target)
                 records.append({"source": name, "target": states[target], "features": features})
         return records
@@ -97,6 +104,7 @@ class RenewalModel:
         return Regressions(self.graph, self.terms, self.sticks)
 
     def _feature_effects(self, sticks: list[Stick], target: int) -> list[dict[str, Any]]:
+        """Each feature's effect on the chance of `target`, multiplied over one state's sticks."""
         contrasts = self.terms.encoding.contrasts
         steps = np.array([contrast.step for contrast in contrasts])
         ratio, variance = np.ones(len(steps)), np.zeros(len(steps))
@@ -108,7 +116,9 @@ class RenewalModel:
                 variance += (steps * stick.errors / (1 + odds)) ** 2
         errors = ratio * np.sqrt(variance)
         return [
-            it.effect(value, error)
-            for it, value, error in zip(contrasts, ratio.tolist(), errors.tolist(), strict=True)
+            contrast.effect(value, error)
+            for contrast, value, error in zip(
+                contrasts, ratio.tolist(), errors.tolist(), strict=True
+            )
             if error
         ]

@@ -15,13 +15,14 @@ from sojourn.models.renewal.terms import HISTORY, UNDATED, Block, Stick, Terms, 
 
 @dataclass(frozen=True, eq=False)
 class Moves:
-    """A value for each entry, which describes the move out of it. Stays are moves too."""
+    """The move out of each entry (one user in one period). Stays are moves too."""
 
     terms: Terms
     sequences: Sequences
     size: int
+    """The number of states."""
     features: Floats
-    """(columns, users)"""
+    """(columns, users) encoded features. The arrays below are (entries,)."""
     user: Ints
     source: Ints
     """`size` at a user's last entry, which no move follows."""
@@ -29,7 +30,7 @@ class Moves:
     duration: Ints
     """Periods spent in the source, this entry included, or `UNDATED`."""
     kind: Ints
-    """Of anniversary."""
+    """The kind of anniversary on which the move falls, as `anniversaries` numbers them."""
 
     @classmethod
     def of(cls, statistics: Statistics, terms: Terms) -> Self:
@@ -46,35 +47,40 @@ class Moves:
         )
         kind = kinds.take((sequences.period - first) * (longest + 1) + duration)
         features = terms.encoding.design(statistics)[1:].astype(np.float32)
-        timed = cls(
+        dated = cls(
             terms, sequences, size, features, sequences.user, source, target, duration, kind
         )
-        return timed.under(terms)
+        return dated.under(terms)
 
     def under(self, terms: Terms) -> Self:
-        """With the spells that `terms` leaves undated taken off the clock."""
+        """The same moves, with no duration or anniversary in spells that `terms` leaves undated."""
         if terms.undated is None:
             return self
         undated = self.undated(terms)
-        duration, kind = np.where(undated, UNDATED, self.duration), self.kind * ~undated
+        duration = np.where(undated, UNDATED, self.duration)
+        kind = np.where(undated, 0, self.kind)
         return replace(self, terms=terms, duration=duration, kind=kind)
 
     def undated(self, terms: Terms) -> Bools:
+        """(entries,) whether each is in a spell whose start `terms` takes to be unknown."""
         first = self.sequences.first[self.user]
         return terms.is_undated(first, self.sequences.period - first + 1, self.duration)
 
     def columns(self, stick: Stick, entries: Ints, steps: Ints) -> dict[Block, Floats]:
-        """With the history of `steps` periods earlier. `entries - steps` must ascend."""
+        """A stick's design for some entries, as (columns, rows) for each block.
+
+        Each row sees the user's history as it was `steps` periods earlier, as a forecast that far
+        ahead would. `entries - steps` must ascend.
+        """
         terms, sequences = self.terms, self.sequences
         user, duration, kind = self.user[entries], self.duration[entries], self.kind[entries]
         period = sequences.first[user] + entries - sequences.offsets[user] + 1
         sources = range(stick.source, stick.source + 1)
         past = terms.past(sequences, user, entries - steps, sources, self.size)
         history = history_columns([stick], past, past.counts[0])[0]
-        fade, later = (
-            terms.fade(steps).astype(np.float32),
-            (duration != UNDATED) & (duration <= steps),
-        )
+        fade = terms.fade(steps).astype(np.float32)
+        # A later spell is one that began after the cut-off.
+        later = (duration != UNDATED) & (duration <= steps)
         factors: tuple[Array, ...] = ~later, ~later * fade, later, later * fade
         features = self.features[:, user]
         return {
@@ -91,4 +97,5 @@ class Moves:
 
 
 def spike_columns(stick: Stick, duration: Ints) -> Floats:
+    """(spikes, rows) indicators of the durations that have a coefficient to themselves."""
     return (duration == np.array(stick.spikes, np.int64)[:, None]).astype(np.float32)

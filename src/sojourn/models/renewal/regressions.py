@@ -10,7 +10,15 @@ import numpy as np
 from sojourn.core.arrays import Floats, Ints
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
-from sojourn.kernels.renewal.forecast import REACH, Chain, Starts
+from sojourn.kernels.renewal.forecast import (
+    CURRENT,
+    LATER,
+    MAX_LOG_FACTOR,
+    ODDS_ROWS,
+    SHORT_CYCLE,
+    Chain,
+    Starts,
+)
 from sojourn.kernels.renewal.past import weigh_history
 from sojourn.models.interface import sequences_of
 from sojourn.models.renewal.anniversaries import COLUMNS, LEVEL, anniversary_kinds
@@ -20,31 +28,36 @@ from sojourn.models.renewal.terms import (
     Block,
     Stick,
     Terms,
-    apply,
     history_columns,
+    linear_predictor,
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Regressions:
+    """The coefficients of every stick, stacked so that all are evaluated at once."""
+
     graph: Graph
     terms: Terms
     sticks: tuple[Stick, ...]
 
     def starts(self, statistics: Statistics) -> Starts:
+        """Each user's current spell, and the log odds that their history and features add."""
         sequences, size = sequences_of(statistics, self.terms.period), len(self.graph.states)
         users, end = np.arange(len(statistics)), sequences.end
         past = self.terms.past(sequences, users, sequences.offsets[1:] - 1, range(size), size)
         design = self.terms.encoding.design(statistics).astype(np.float32)
-        odds, features = np.zeros((len(self.sticks), 6, len(users)), np.float32), design[1:]
+        features = design[1:]
+        odds = np.zeros((len(self.sticks), ODDS_ROWS, len(users)), np.float32)
         for source, (first, last) in enumerate(pairwise(self._bounds)):
             if first < last:
                 history = history_columns(self.sticks[first:last], past, past.counts[source])
                 weigh_history(self._history[first:last], history, odds[first:last])
         lasting = self._effect("intercept", design[:1]) + self._effect("features", features)
-        odds[:, 0:4:2] += lasting[:, None]
+        odds[:, CURRENT] += lasting
+        odds[:, LATER] += lasting
         for level, plans in enumerate(np.split(self._coefficients["plans"], 2, axis=1)):
-            odds[:, 4 + level] = apply(plans, features)
+            odds[:, SHORT_CYCLE + level] = linear_predictor(plans, features)
         state, _, duration, _ = past.spells.astype(np.int64)
         duration[self.terms.is_undated(sequences.first, end - sequences.first, duration)] = UNDATED
         return Starts(state, duration, end - sequences.signup, end, odds)
@@ -80,7 +93,7 @@ class Regressions:
 
     def _effect(self, block: Block, columns: Floats) -> Floats:
         """(sticks, rows) log odds."""
-        return apply(self._coefficients[block], columns)
+        return linear_predictor(self._coefficients[block], columns)
 
     @cached_property
     def _coefficients(self) -> dict[Block, Floats]:
@@ -88,11 +101,11 @@ class Regressions:
         widths = [self.terms.widths(stick) for stick in self.sticks]
         stacked: dict[Block, Floats] = {}
         for block in get_args(Block):
-            width = max((it[block] for it in widths), default=0)
+            width = max((by_block[block] for by_block in widths), default=0)
             stacked[block] = np.zeros((len(widths), width), np.float32)
             for row, stick in zip(stacked[block], self.sticks, strict=True):
-                own = stick.coefficients.get(block, ())
-                row[: len(own)] = own
+                values = stick.coefficients.get(block, ())
+                row[: len(values)] = values
         return stacked
 
     @cached_property
@@ -102,11 +115,13 @@ class Regressions:
 
     @cached_property
     def _bounds(self) -> Ints:
+        """(states + 1,) state i has the sticks from `_bounds[i]` up to `_bounds[i + 1]`."""
         sources = [stick.source for stick in self.sticks]
         return np.searchsorted(sources, np.arange(len(self.graph.states) + 1))
 
     @cached_property
     def _last(self) -> Ints:
+        """(states,) where a user goes if all of the state's sticks are passed over."""
         allowed = self.graph.allowed
         last = np.where(allowed.any(axis=1), allowed.argmax(axis=1), np.arange(len(allowed)))
         for stick in self.sticks:
@@ -115,4 +130,5 @@ class Regressions:
 
 
 def _factors(log_odds: Floats) -> Floats:
-    return np.exp(log_odds.T.clip(-REACH, REACH), order="C")
+    """Turn (sticks, rows) log odds into bounded (rows, sticks) factors on the odds."""
+    return np.exp(log_odds.T.clip(-MAX_LOG_FACTOR, MAX_LOG_FACTOR), order="C")

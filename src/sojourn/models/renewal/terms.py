@@ -1,4 +1,12 @@
-"""The columns of the regressions. Arrays of columns are (columns, rows)."""
+"""The regressions of the renewal family, and their columns.
+
+For each state, one logistic regression predicts whether the user makes the commonest move (usually
+staying), and further ones predict which of the others. Each is called a stick, as in
+stick-breaking. Its columns come in named blocks. "duration" is time in the current spell, "age" is
+time since signup, and "plans" are features that act only on anniversaries.
+
+Arrays of columns are (columns, rows).
+"""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, Self
@@ -32,16 +40,21 @@ Block = Literal[
     "later_fading",
 ]
 HISTORY: tuple[Block, ...] = ("current", "current_fading", "later", "later_fading")
+"""The blocks of a user's history: a lasting and a fading effect on the spell that is current at the
+cut-off, and the same on later spells."""
 WATCHED = 4
+"""The most states that a stick watches."""
 UNDATED = 0
 """The duration of a spell whose start is unknown. It never ages, and has no anniversaries."""
 
+# A block of history has this many columns, and then more for each watched state.
 _SHARED_HISTORY = 9
+_PER_WATCHED = 3
 _PSEUDO_EVENTS = 0.5, 3.0
 
 
-class Pace(NamedTuple):
-    """Time scales, in periods."""
+class TimeScales(NamedTuple):
+    """The lengths of the short and the long memory of a user's history, in periods."""
 
     short: float
     long: float
@@ -49,8 +62,8 @@ class Pace(NamedTuple):
     """How far ahead the model learns to forecast."""
 
 
-_PACES = {"day": Pace(7, 45, 365), "week": Pace(3, 13, 52)}
-_OTHER_PACE = Pace(2.5, 10, 24)
+_TIME_SCALES = {"day": TimeScales(7, 45, 365), "week": TimeScales(3, 13, 52)}
+_OTHER_TIME_SCALES = TimeScales(2.5, 10, 24)
 
 
 class Stick(BaseModel, frozen=True):
@@ -69,21 +82,23 @@ class Stick(BaseModel, frozen=True):
     coefficients: dict[Block, tuple[FiniteFloat, ...]] = {}
     """Log odds. A block that is left out has no effect."""
     errors: tuple[FiniteFloat, ...] = ()
-    """Of the block "features"."""
+    """The standard errors of the block "features"."""
 
     def effect(self, block: Block, columns: Floats) -> Floats:
-        """(rows,) log odds."""
+        """(rows,) the log odds that one block adds, given its columns."""
         if block not in self.coefficients:
             return np.zeros(columns.shape[1], np.float32)
-        return apply(np.array([self.coefficients[block]]), columns)[0]
+        return linear_predictor(np.array([self.coefficients[block]]), columns)[0]
 
 
-def apply(coefficients: Floats, columns: Floats) -> Floats:
-    """Their product, in which a row's value never depends on the other rows."""
-    return linear(*(np.ascontiguousarray(it, np.float32) for it in (coefficients, columns)))
+def linear_predictor(coefficients: Floats, columns: Floats) -> Floats:
+    """`coefficients @ columns` in float32, in which a row's value never depends on other rows."""
+    return linear(*(np.ascontiguousarray(array, np.float32) for array in (coefficients, columns)))
 
 
 class Terms(BaseModel, frozen=True):
+    """The choices of columns that all of a model's sticks share."""
+
     period: Literal["day", "week", "month", "quarter", "year"] | float
     doublings: Annotated[int, Field(ge=1, le=24)]
     """Curves in duration and age have a knot at each power of two, and are flat after the last."""
@@ -95,6 +110,7 @@ class Terms(BaseModel, frozen=True):
 
     @classmethod
     def learn(cls, sequences: Sequences, encoding: Encoding) -> Self:
+        """Choose the terms that a log is long enough to estimate."""
         clock = sequences.clock
         span = int(sequences.end.max() - sequences.first.min())
         return cls(
@@ -110,8 +126,8 @@ class Terms(BaseModel, frozen=True):
         return Clock(self.period, None)
 
     @property
-    def pace(self) -> Pace:
-        return _PACES.get(str(self.period), _OTHER_PACE)
+    def time_scales(self) -> TimeScales:
+        return _TIME_SCALES.get(str(self.period), _OTHER_TIME_SCALES)
 
     def widths(self, stick: Stick) -> dict[Block, int]:
         """How many columns each block has."""
@@ -126,14 +142,13 @@ class Terms(BaseModel, frozen=True):
             "month": 12 * self.months,
             "features": features,
             "plans": 2 * features,
-            **dict.fromkeys(HISTORY, _SHARED_HISTORY + 3 * len(stick.watched)),
+            **dict.fromkeys(HISTORY, _SHARED_HISTORY + _PER_WATCHED * len(stick.watched)),
         }
 
     def is_undated(self, first: Ints, entries: Ints, duration: Ints) -> Bools:
-        """For spells of users who began in period `first`, and have so many entries by now."""
-        return (duration == entries) & (
-            first <= (-np.inf if self.undated is None else self.undated)
-        )
+        """Whether each spell's start is unknown, for users with so many `entries` since `first`."""
+        latest = -np.inf if self.undated is None else self.undated
+        return (duration == entries) & (first <= latest)
 
     def curve(self, time: Ints) -> Floats:
         """Ramps in log time. A ridge on them makes the curve a random walk."""
@@ -142,9 +157,10 @@ class Terms(BaseModel, frozen=True):
 
     def fade(self, step: Ints) -> Floats:
         """What is left of the fading effects of history: 1 at step 0, which is horizon 1."""
-        return 1 / (1 + step / self.pace.short)
+        return 1 / (1 + step / self.time_scales.short)
 
     def seasons(self, period: Ints) -> dict[Block, Floats]:
+        """The columns of the weekday and the month, for those of the two that the model has."""
         columns: dict[Block, Floats] = {}
         if self.weekdays:
             columns["weekday"] = weekday_columns(period, first=3).astype(np.float32)
@@ -162,7 +178,7 @@ class Terms(BaseModel, frozen=True):
             np.empty((3, len(cuts)), np.float32),
             np.empty((4, len(cuts)), np.int32),
         )
-        memory = 1 / np.array(self.pace[:2], np.float64)
+        memory = 1 / np.array([self.time_scales.short, self.time_scales.long], np.float64)
         begins = sequences.offsets[users]
         recall(sequences.states, sequences.days, begins, cuts, sources.start, memory, past)
         return past
@@ -179,8 +195,11 @@ def history_columns(sticks: Sequence[Stick], past: Past, counts: Floats) -> Floa
         row[list(stick.rivals)] = 1
     taken, passed = counts[[stick.target for stick in sticks]], rivals @ counts
     rate = np.array([[stick.rate] for stick in sticks])
-    rarer, watched = np.minimum(rate, 1 - rate), np.array([stick.watched for stick in sticks], int)
-    out = np.empty((len(sticks), _SHARED_HISTORY + 3 * watched.shape[1], len(state)), np.float32)
+    rarer = np.minimum(rate, 1 - rate)
+    watched = np.array([stick.watched for stick in sticks], int)
+    out = np.empty(
+        (len(sticks), _SHARED_HISTORY + _PER_WATCHED * watched.shape[1], len(state)), np.float32
+    )
     out[:, 0] = 1
     # The paper's posterior odds over the pooled ones, had users differed much or little.
     for column, events in enumerate(_PSEUDO_EVENTS, 1):
@@ -192,5 +211,5 @@ def history_columns(sticks: Sequence[Stick], past: Past, counts: Floats) -> Floa
     out[:, 8] = moves == 0
     other = np.where(state == sticks[0].source, previous, state)
     for place, values in enumerate([*past.shares, other == np.arange(len(counts))[:, None]]):
-        out[:, _SHARED_HISTORY + place :: 3] = values[watched]
+        out[:, _SHARED_HISTORY + place :: _PER_WATCHED] = values[watched]
     return out

@@ -6,6 +6,7 @@ from scipy.special import xlogy
 from sojourn.models.renewal.anniversaries import LEVEL
 from sojourn.models.renewal.moves import Moves
 
+# Longer durations share the cell of this one.
 _LONGEST = 40
 # Each cell's hazard is drawn to its state's by this many imagined ends.
 _PRIOR_ENDS = 5
@@ -24,7 +25,8 @@ def date_spells(moves: Moves) -> Moves:
     group = (2 * (moves.source != moves.target) + moves.undated(terms)) * shape[2] + moves.source
     cell = (group * shape[3] + np.minimum(moves.duration, _LONGEST)) * shape[4] + moves.kind
     counts = np.bincount(cell, minlength=np.prod(shape)).reshape(*shape[:3], -1)[:, :, :-1]
-    (exposure, first_exposure), (ended, first_ended) = counts.sum(axis=0), counts[1]
+    exposure, first_exposure = counts.sum(axis=0)
+    ended, first_ended = counts[1]
 
     rate = ended.sum(axis=1, keepdims=True) / np.maximum(exposure.sum(axis=1, keepdims=True), 1)
     ratio = (ended + _PRIOR_ENDS) / (rate * exposure + _PRIOR_ENDS)

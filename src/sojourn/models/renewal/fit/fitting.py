@@ -24,7 +24,11 @@ from sojourn.models.training import Training
 
 # With fewer of either outcome, a stick keeps its pooled rate.
 _FEWEST_EVENTS = 5
-_ROWS, _FEWEST_ROWS, _ROWS_PER_EVENT = 60_000, 600, 50
+# The sticks share a budget of rows, by the square root of the count of their rarer outcome.
+_ROWS = 60_000
+_FEWEST_ROWS = 600
+_ROWS_PER_EVENT = 50
+# A note lists at most this many unseen moves.
 _NAMED_MOVES = 6
 
 
@@ -52,18 +56,26 @@ def fit_renewal(
         raise DataError("There are no users to fit a model to. Summarize some events first.")
     sequences = sequences_of(sample, options.period)
     terms = Terms.learn(sequences, Encoding.learn(sample, options.features))
-    moves, counts = date_spells(Moves.of(sample, terms)), sample.counts.sum(axis=0, dtype=np.int64)
+    moves = date_spells(Moves.of(sample, terms))
+    counts = sample.counts.sum(axis=0, dtype=np.int64)
     sticks = list(_pooled_sticks(graph, counts))
-    outcomes = [(counts[it.source, it.target], counts[it.source, it.rivals].sum()) for it in sticks]
-    events = np.array([min(it) for it in outcomes])
+    outcomes = [
+        (counts[stick.source, stick.target], counts[stick.source, stick.rivals].sum())
+        for stick in sticks
+    ]
+    events = np.array([min(pair) for pair in outcomes])
     budgets = _ROWS * np.sqrt(events) / max(np.sqrt(events).sum(), 1)
     budgets = np.maximum(np.minimum(budgets, _ROWS_PER_EVENT * events), _FEWEST_ROWS)
-    earlier = {(it.source, it.target, it.rivals): it for it in start.sticks} if start else {}
+    earlier = (
+        {(stick.source, stick.target, stick.rivals): stick for stick in start.sticks}
+        if start
+        else {}
+    )
     by_source = [np.flatnonzero(moves.source == source) for source in range(len(counts))]
     # Most sticks come after staying, and would otherwise each pass over all the stays again.
-    leaving = [it[moves.target[it] != source] for source, it in enumerate(by_source)]
+    leaving = [entries[moves.target[entries] != source] for source, entries in enumerate(by_source)]
 
-    def fit(index: int) -> StickFit:
+    def fit_one(index: int) -> StickFit:
         stick, (taken, passed) = sticks[index], outcomes[index]
         if events[index] < _FEWEST_EVENTS:
             value = taken * math.log(stick.rate) + passed * math.log1p(-stick.rate)
@@ -80,22 +92,26 @@ def fit_renewal(
             moves, stick, rows, earlier.get((stick.source, stick.target, stick.rivals))
         )
 
-    fits = run_in_parallel([partial(fit, index) for index in range(len(sticks))], threads)
+    fits = run_in_parallel([partial(fit_one, index) for index in range(len(sticks))], threads)
     return RenewalModel(
         graph,
         moves.terms,
-        tuple(it.stick for it in fits),
-        float(sum(it.log_likelihood for it in fits)),
-        all(it.converged for it in fits),
+        tuple(fit.stick for fit in fits),
+        float(sum(fit.log_likelihood for fit in fits)),
+        all(fit.converged for fit in fits),
         tuple(_notes(graph, moves.terms, counts, fits)),
     )
 
 
 def _pooled_sticks(graph: Graph, counts: Ints) -> Iterator[Stick]:
-    """Commonest target first: then one regression says when users leave, and small ones whither."""
+    """Every state's sticks, with only an intercept at the pooled rate.
+
+    The commonest target comes first. Then one large regression predicts whether a user leaves, and
+    small ones predict where to.
+    """
     for source, row in enumerate(counts):
         allowed = np.flatnonzero(graph.allowed[source]).tolist()
-        order = sorted(allowed, key=lambda it: (-row[it], it != source))
+        order = sorted(allowed, key=lambda state: (-row[state], state != source))
         for rank, target in enumerate(order[:-1]):
             rivals = tuple(order[rank + 1 :])
             # One imagined move: half of it stays, if staying is possible, and the rest is shared.
@@ -116,14 +132,15 @@ def _notes(graph: Graph, terms: Terms, counts: Ints, fits: list[StickFit]) -> It
     if terms.undated is not None:
         yield "Spells in the log's first period seem to have begun earlier, so they are undated."
     for source, name in enumerate(states):
-        spikes = {spike for it in fits if it.stick.source == source for spike in it.stick.spikes}
-        if spikes := spikes - {UNDATED}:
+        spikes = {spike for fit in fits if fit.stick.source == source for spike in fit.stick.spikes}
+        spikes.discard(UNDATED)
+        if spikes:
             times = ", ".join(map(str, sorted(spikes)))
             yield f"Moves out of {name!r} stand out when the periods spent in it reach {times}."
     unseen = np.argwhere(graph.allowed & (counts == 0) & (graph.allowed.sum(axis=1) > 1)[:, None])
     if len(unseen):
         named = [f"{states[source]!r} to {states[target]!r}" for source, target in unseen]
-        more = f" and {len(named) - _NAMED_MOVES} more" * (len(named) > _NAMED_MOVES)
+        more = f" and {len(named) - _NAMED_MOVES} more" if len(named) > _NAMED_MOVES else ""
         yield f"Never seen, and given a small probability: {', '.join(named[:_NAMED_MOVES])}{more}."
-    for stick in (it.stick for it in fits if not it.converged):
+    for stick in (fit.stick for fit in fits if not fit.converged):
         yield f"The fit of {states[stick.source]!r} to {states[stick.target]!r} did not converge."

@@ -9,13 +9,18 @@ from sojourn.models.renewal.anniversaries import LEVEL
 from sojourn.models.renewal.moves import Moves
 
 _MOST_COPIES = 6
+# Fixed-point steps that scale the chances of being kept until they add up to the budget.
+_SCALING_ROUNDS = 12
 
 
 class Rows(NamedTuple):
+    """The weighted sample of moves that one stick is fitted to."""
+
     entries: Ints
     steps: Ints
     """Periods between the cut-off and the entry."""
     outcome: Bools
+    """Whether the move was to the stick's target."""
     weight: Floats
     tally: Ints
     """(durations, 2): failures and successes among all the entries, drawn or not."""
@@ -37,8 +42,9 @@ def draw_rows(
     surprise = (counts[:, ::-1] + pooled[::-1]) / (counts.sum(axis=1, keepdims=True) + 1)
     surprise = np.maximum(surprise, pooled.min() / 2).ravel()
     used = np.flatnonzero(counts)
-    counts, scale = counts.ravel()[used], 1.0
-    for _ in range(12):
+    counts = counts.ravel()[used]
+    scale = 1.0
+    for _ in range(_SCALING_ROUNDS):
         scale *= budget / (counts @ np.minimum(scale * surprise[used], 1))
     expected = np.minimum(scale * surprise, 1)
     kept = np.flatnonzero(random.random(len(cell), np.float32) < expected[cell])
@@ -48,8 +54,8 @@ def draw_rows(
     entries = entries[kept]
     # Steps are about uniform in their logarithm, and depend on nothing that happened.
     known = entries - moves.sequences.offsets[moves.user[entries]] + 1
-    near = moves.terms.pace.short
-    steps = near * ((1 + np.minimum(known, moves.terms.pace.reach) / near) ** share - 1)
+    near = moves.terms.time_scales.short
+    steps = near * ((1 + np.minimum(known, moves.terms.time_scales.reach) / near) ** share - 1)
     steps = np.minimum(steps.astype(np.int64), known - 1)
     order = np.argsort(entries - steps, kind="stable")
     kept = kept[order]

@@ -1,4 +1,8 @@
-"""Fitting one stick: its ridges, its spikes and its coefficients."""
+"""Fitting one stick, which is one logistic regression of the renewal family.
+
+Each block of coefficients has a ridge penalty chosen from the data. A spike is a duration, such as
+the end of a trial, that the smooth curve misses and that gets a coefficient to itself.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,6 +16,7 @@ from sojourn.models.renewal.fit.rows import Rows
 from sojourn.models.renewal.moves import Moves, spike_columns
 from sojourn.models.renewal.terms import Block, Stick
 
+# The prior standard deviation of each block's coefficients, which the data then adjust.
 _USUAL_DEVIATION: dict[Block, float] = {
     "intercept": 10,
     "duration": 0.4,
@@ -27,9 +32,10 @@ _USUAL_DEVIATION: dict[Block, float] = {
     "later": 0.2,
     "later_fading": 0.2,
 }
+# Each round fits roughly, then chooses the ridges again and looks for spikes.
 _ROUNDS = 2
 _SPIKES_A_ROUND = 4
-_ROUGH, _FINE = 0.3, 1e-3
+_ROUGH_TOLERANCE, _FINE_TOLERANCE = 0.3, 1e-3
 _DECIMALS = 5
 
 
@@ -40,26 +46,29 @@ class StickFit(NamedTuple):
 
 
 def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> StickFit:
-    """`start` only shortens the climb: its spikes and ridges may rest on later data."""
+    """Fit a stick's coefficients to `rows`.
+
+    `start` only shortens the search. Its spikes and ridges are not reused, since they may rest on
+    later data.
+    """
     columns = moves.columns(stick, rows.entries, rows.steps)
     names = list(columns)  # The last is "spikes", which grows.
-    block = np.repeat(np.arange(len(columns)), [len(it) for it in columns.values()])
+    block = np.repeat(np.arange(len(columns)), [len(part) for part in columns.values()])
     design = np.concatenate(list(columns.values()))
     # A column that never varies says nothing that the intercept does not.
     varies = np.append(True, np.ptp(design[1:], axis=1) > 0)
-    design, usual = (
-        design[varies].astype(np.float64),
-        np.array([_USUAL_DEVIATION[it] for it in names]),
-    )
+    design = design[varies].astype(np.float64)
+    usual = np.array([_USUAL_DEVIATION[name] for name in names])
 
     # Thinned rows hold less evidence than their weights add up to.
     squares = rows.weight * (rows.outcome - stick.rate) ** 2
     evidence = min(1, squares.sum() / (squares @ rows.weight))
     problem = Logistic(design, rows.outcome, evidence * rows.weight, np.float32)
-    ridge, duration = usual[block[varies]] ** -2.0, moves.duration[rows.entries]
+    ridge = usual[block[varies]] ** -2.0
+    duration = moves.duration[rows.entries]
     point = _starting_point(problem, stick, start, columns, varies)
     for _ in range(_ROUNDS):
-        found = problem.climb(point, ridge, _ROUGH)
+        found = problem.climb(point, ridge, _ROUGH_TOLERANCE)
         ridge = choose_ridges(found, ridge, block[varies], usual)
         added = _find_spikes(problem, found.points[0], duration, rows.tally, stick.spikes)
         stick = stick.model_copy(update={"spikes": (*stick.spikes, *added)})
@@ -70,7 +79,7 @@ def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> St
         ridge = np.append(ridge, np.full(len(added), usual[-1] ** -2.0))
         block = np.append(block, np.full(len(added), len(columns) - 1))
         varies = np.append(varies, np.ones(len(added), np.bool_))
-    found = problem.climb(point, ridge, _FINE)
+    found = problem.climb(point, ridge, _FINE_TOLERANCE)
 
     values, errors = np.zeros(len(block)), usual[block]
     values[varies] = found.points[0].round(_DECIMALS)
@@ -80,9 +89,9 @@ def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> St
         for index, name in enumerate(names)
         if varies[block == index].any()
     }
-    own_errors = errors[block == names.index("features")] if "features" in coefficients else []
+    feature_errors = errors[block == names.index("features")] if "features" in coefficients else []
     stick = stick.model_copy(
-        update={"coefficients": coefficients, "errors": tuple(map(float, own_errors))}
+        update={"coefficients": coefficients, "errors": tuple(map(float, feature_errors))}
     )
     return StickFit(stick, problem.chances(values[varies])[1] / evidence, bool(found.converged[0]))
 
@@ -96,12 +105,12 @@ def _starting_point(
 ) -> Floats:
     """The likelier of the pooled rate and an earlier fit."""
     points = []
-    for known in (it.coefficients for it in (stick, start) if it):
-        parts = (
-            known[name] if len(known.get(name, ())) == len(it) > 0 else np.zeros(len(it))
-            for name, it in columns.items()
-        )
-        points.append(np.concatenate(list(parts))[varies])
+    for candidate in [stick] if start is None else [stick, start]:
+        parts = []
+        for name, block in columns.items():
+            known = candidate.coefficients.get(name, ())
+            parts.append(np.array(known) if len(known) == len(block) else np.zeros(len(block)))
+        points.append(np.concatenate(parts)[varies])
     return max(points, key=lambda point: problem.chances(point)[1])
 
 
@@ -111,7 +120,7 @@ def _find_spikes(
     """Durations that the fit misses by more than chance would, given how many were tried."""
     chance, weight = problem.chances(point)[0], problem.weight
     fitted = np.stack(
-        [np.bincount(duration, weight * it, len(tally)) for it in (1 - chance, chance)]
+        [np.bincount(duration, weight * share, len(tally)) for share in (1 - chance, chance)]
     )
     drawn = fitted.sum(axis=0)
     expected = np.maximum(fitted * tally.sum(axis=1) / np.maximum(drawn, 1e-12), 1e-12).T
