@@ -111,16 +111,18 @@ def test_evaluate_scores_the_family_and_its_saved_model(name):
     held_out = sojourn.evaluate(job, log, folds=2).to_pylist()[-1]
     [in_sample] = sojourn.evaluate(job, log, model=f"{run.folder}/model.json").to_pylist()
     assert held_out["model"].startswith(name)
-    assert held_out["negative_log_likelihood"] == pytest.approx(
-        in_sample["negative_log_likelihood"], rel=0.1
-    )
+    # A fit to half of 400 users loses a little on the others.
+    assert 0.9 < held_out["negative_log_likelihood"] / in_sample["negative_log_likelihood"] < 1.25
 
 
-@pytest.mark.parametrize("source", [{}, {"state": "event"}])
-def test_evaluate_scores_the_model_that_auto_runs(source):
-    job, log = make_job("week", input={"user": "user_id", **source}), sojourn.simulate(600, 280)
-    family = sojourn.run(job, log).model.family
-    assert family in ("drift", "renewal")
+@pytest.mark.parametrize(
+    ("rules", "family"),
+    [({}, "drift"), ({"enter": {"subscribe": "paid", "cancel": "free"}}, "renewal")],
+)
+def test_evaluate_scores_the_model_that_auto_runs(rules, family):
+    job = make_job("week", input={"user": "user_id", "event": "event"}, states=rules)
+    log = sojourn.simulate(1_500, 364)
+    assert sojourn.run(job, log).model.family == family
     assert sojourn.evaluate(job, log, folds=2)["model"].to_pylist() == ["markov", "mixture", family]
 
 

@@ -94,6 +94,6 @@ def test_an_id_as_a_feature_has_no_column_and_is_not_saved(family):
     log = sojourn.simulate(users=300, days=200)
     log = log.append_column("email", [[f"{it}@example.com" for it in log["user_id"].to_pylist()]])
     job = make_job(input={"user": "user_id"}, model={"family": family, "features": ["email"]})
-    saved = sojourn.run(job, log).fitted.model.to_dict()
+    saved = sojourn.run(job, log).model.model.to_dict()
     assert "@" not in str(saved)
     assert not [it for edge in saved["effects"] for it in edge["features"]]

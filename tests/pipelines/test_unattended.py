@@ -96,7 +96,7 @@ def test_an_id_too_large_for_arrow_is_the_users_error(job):
 def test_refits_can_be_rarer_than_runs(job, log):
     job = changed(job, model={"refit_every": 2})
     dates = ["2024-09-02", "2024-09-09", "2024-09-16", "2024-08-05"]
-    fitted = [sojourn.run(job, log, as_of=as_of).fitted.as_of for as_of in dates]
+    fitted = [sojourn.run(job, log, as_of=as_of).model.as_of for as_of in dates]
     assert fitted == ["2024-09-02", "2024-09-02", "2024-09-16", "2024-08-05"]
 
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # Beam imports these if they are installed, for sources and types that a local run does not use.
 _OPTIONAL_FOR_BEAM = ("pandas", "pymongo", "bson", "boto3", "dill", "apache_beam.io.gcp")
+# Numba imports this to see whether there is a BLAS, which no kernel calls.
+_OPTIONAL_FOR_NUMBA = ("scipy.linalg.cython_blas", "scipy.linalg")
 
 # The numbers of two parameters of glibc's mallopt, from <malloc.h>.
 _M_TRIM_THRESHOLD = -1
@@ -42,7 +44,7 @@ def tune_process() -> None:
 
 
 def load_job_and_beam(path: Path) -> Job:
-    """Load a job file and, if the job runs in this process, import Beam without its extras.
+    """Load a job file and, if the job runs in this process, import Beam and Numba without extras.
 
     A job that names a runner or a cluster may need any part of Beam, so for such a job the first
     stage imports Beam in the ordinary way.
@@ -53,6 +55,8 @@ def load_job_and_beam(path: Path) -> Job:
     if not job.engine.beam and not job.engine.scheduler:
         with _hiding(_OPTIONAL_FOR_BEAM):
             import_module("sojourn.transforms")
+        with _hiding(_OPTIONAL_FOR_NUMBA):
+            import_module("numba.np.arraymath")
     return job
 
 

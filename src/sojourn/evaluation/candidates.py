@@ -11,7 +11,7 @@ from sojourn.core.arrays import Floats, Ints
 from sojourn.core.config import Job
 from sojourn.core.graph import Graph
 from sojourn.core.sections import ModelOptions
-from sojourn.inference.passes import Partition, fold
+from sojourn.inference.passes import Partition, count_moves
 from sojourn.models.family import Family, families_for, family_named
 from sojourn.models.interface import Model
 from sojourn.models.training import Training
@@ -70,8 +70,8 @@ class TrainingUsers:
     @classmethod
     def of_snapshot(cls, snapshot: Snapshot, threads: int | None) -> Self:
         """At any date, in discrete time."""
-        partitions, add = snapshot.loaders(), partial(np.sum, axis=0)
-        counts = fold(partitions, lambda users: add(users.counts), add, threads)
+        partitions = snapshot.loaders()
+        counts = count_moves(partitions, threads)
         return cls(snapshot, partitions, counts, counts.sum(axis=1).astype(float), threads)
 
     def training(self, family: Family) -> Training:

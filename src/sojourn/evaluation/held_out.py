@@ -9,7 +9,7 @@ import numpy as np
 
 from sojourn.core.arrays import Ints
 from sojourn.core.statistics import Statistics
-from sojourn.inference.passes import Partition, fold
+from sojourn.inference.passes import Partition, count_moves, fold
 from sojourn.models.interface import Model, Scorer
 from sojourn.models.training import Training
 
@@ -68,6 +68,9 @@ def cross_validate(
             partitions=[partial(others, load) for load in training.partitions],
             draw_sample=partial(others, lambda: training.sample),
         )
+        if not training.moves_are_listed:
+            seen = count_moves(rest.partitions, training.threads) > 0
+            rest = replace(rest, graph=replace(rest.graph, allowed=seen))
         inside = [partial(_select, fold_of, held_out, True, load) for load in scored]
         score += score_users(fit(rest), inside, training.threads)
     return score

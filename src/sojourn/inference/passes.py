@@ -10,9 +10,11 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 from dask import system, threaded
 
 from sojourn.core import progress
+from sojourn.core.arrays import Ints
 from sojourn.core.statistics import Statistics
 
 Partition = Callable[[], Statistics]
@@ -51,6 +53,12 @@ def fold(
         level = parents
     # One partition gains nothing from a cluster, and may be a sample that is in memory here.
     return _compute(tasks, level[:1], threads, remote=len(partitions) > 1)[0]
+
+
+def count_moves(partitions: Sequence[Partition], threads: int | None) -> Ints:
+    """(states, states): the counts of all the users whom the `partitions` load."""
+    add = partial(np.sum, axis=0)
+    return fold(partitions, lambda users: add(users.counts), add, threads)
 
 
 def run_in_parallel(
