@@ -27,23 +27,26 @@ from sojourn.history.update import Update
 from sojourn.sessions.refusals import refuse_empty
 from sojourn.sessions.spec import SessionSpec
 from sojourn.sessions.summarizing import Sessionizer
-from sojourn.sources import plan_input
+from sojourn.sources import Split, plan_input
 from sojourn.sources.memory import store_events
+from sojourn.sources.postgres import store_query
 from sojourn.storage import files
 from sojourn.storage.job_file import JobLike, load_job
 from sojourn.storage.tables import statistics_table
-from sojourn.transforms.engine import Pairs, Rounds, over_buckets
+from sojourn.transforms.engine import Pairs, Rounds, Step, over_buckets
 
 
 class Summarize(beam.PTransform):
     """Sessionize events into each user's history and statistics, and yield one `Summary`.
 
-    Elements are tables of events (Arrow, pandas or Polars), or the `Splits` of `plan_input`, which
-    is how the rows of a users table come in.
+    Elements are tables of events (Arrow, pandas or Polars), which stand in for `[input].path`, or
+    the `Splits` of `plan_input`. Any other table of the job, such as `[users]`, is read once from
+    its own path or query, unless the elements include splits of it.
 
     Everything is written under `folder`, which every worker must reach. `rows` is a rough count of
     the events, and sizes the buckets. `shards` is how many workers share the job. `catalogs`
-    describes, by table, a stored history to add the events to; by default a new one is begun.
+    describes, by table, a stored history to add the events to; by default a new one is begun. With
+    `catalogs`, nothing is read but the elements, since the history may hold the other tables.
     """
 
     def __init__(
@@ -62,6 +65,7 @@ class Summarize(beam.PTransform):
         self.as_of = as_of
         self.shards = shards
         buckets = self.job.engine.buckets or bucket_count(rows)
+        self.begins_history = not catalogs
         self.catalogs = catalogs or {
             name: empty_catalog(table, features).model_copy(update={"buckets": buckets})
             for name, (table, features) in self.job.tables.items()
@@ -69,10 +73,13 @@ class Summarize(beam.PTransform):
 
     def expand(self, events: beam.PCollection) -> beam.PCollection:
         deal = partial(_deal_splits, self.job, self.folder, self.shards)
-        spill = partial(_spill, self.job, self.folder, self.catalogs["input"].buckets)
+        buckets = self.catalogs["input"].buckets
+        steps: list[Step] = [deal, partial(_spill, self.job, self.folder, buckets)]
+        if self.begins_history and not all(map(self.job.reads_log, self.job.tables)):
+            steps.append(partial(_spill_other_tables, self.job, self.folder, buckets))
         plan = partial(_plan_sessions, self.job, self.folder, self.catalogs, self.as_of)
         sessionize = over_buckets(plan, self.shards, self.job.engine.threads, Sessionizer.release)
-        return events | Rounds([deal, spill, *sessionize], self.shards)
+        return events | Rounds([*steps, *sessionize], self.shards)
 
 
 class ReadStatistics(beam.PTransform):
@@ -114,6 +121,28 @@ def _spill(job: Job, folder: str, buckets: int, groups: list[Splits]) -> Pairs:
     spills = chain.from_iterable(map_threads(work, splits, job.engine.threads))
     # In a list, since a night with no new file must still reach the next step.
     return [(0, list(spills))]
+
+
+def _spill_other_tables(
+    job: Job, folder: str, buckets: int, spills_by_shard: list[list[Spill]]
+) -> Pairs:
+    """Read the tables that have rows of their own and came in no element, and add their spills.
+
+    All shards send their spills to this one place, so it runs once.
+    """
+    spills = list(chain.from_iterable(spills_by_shard))
+    already_read = {spill.table for spill in spills}
+    splits: list[Split] = []
+    for name, (table, features) in job.tables.items():
+        if job.reads_log(name) or name in already_read:
+            continue
+        if table.query:
+            copy = files.join(folder, "spill", f"{name}.arrow")
+            store_query(str(table.database), str(table.query), copy)
+            table = table.model_copy(update={"path": copy})
+        splits += plan_input(table, features, job.output.path).splits
+    groups = [Splits(group) for group in group_splits(splits)]
+    return [(0, spills), *_spill(job, folder, buckets, groups)]
 
 
 def _plan_sessions(
