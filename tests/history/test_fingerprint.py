@@ -72,3 +72,22 @@ def test_a_key_that_this_release_lacks_does_not_match():
 @pytest.mark.parametrize("stored", ["", "null", "[]", "[1, 2]"])
 def test_unreadable_settings_do_not_match(stored):
     assert not matches_fingerprint(stored, Input(**KEYS), ())
+
+
+@pytest.mark.parametrize(
+    ("stored", "is_read_again"),
+    [
+        ({"reading": None, "years": False, "decimal_mark": None}, False),
+        ({"reading": None, "years": False}, False),
+        ({"reading": None, "years": True}, True),
+        ({"reading": None, "years": False, "of_a_later_release": 1}, True),
+    ],
+)
+def test_a_field_that_a_stored_convention_lacks_is_at_its_default(tmp_path, stored, is_read_again):
+    (tmp_path / "old.csv").write_text("user,time\n1,2024-01-01\n")
+    table = Input(path=str(tmp_path), user="user", time="time")
+    _, catalog = plan_changes(table, (), None, None)
+    (tmp_path / "new.csv").write_text("user,time\n22,2024-01-02\n")
+    plan, _ = plan_changes(table, (), None, catalog.model_copy(update={"convention": stored}))
+    read = {Path(split.file).name for split in plan.splits}
+    assert read == ({"old.csv", "new.csv"} if is_read_again else {"new.csv"})

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 
 from sojourn.core.errors import ConfigError
 from sojourn.core.sections import Table
@@ -23,8 +23,10 @@ def plan_changes(
     `WITHDRAWN`, and `buckets` is 0 if no layer is left.
     """
     empty = empty_catalog(table, features)
-    if before is None or not matches_fingerprint(before.settings, table, features):
+    if before is None or not _can_continue(before, table, features):
         before = empty
+    # A field that was added since the catalog was stored takes its default.
+    stored_convention = Convention(**before.convention)
     listed, skipped = list_input(table, output)
     stamps = {(source.path, source.size, source.modified_ns) for source in before.sources}
     unchanged = {
@@ -34,14 +36,14 @@ def plan_changes(
     }
 
     # A file that is gone may have been the one that settled how times are written.
-    convention_in_doubt = len(unchanged) < len(stamps) and before.convention != asdict(Convention())
+    convention_in_doubt = len(unchanged) < len(stamps) and stored_convention != Convention()
     plan = None
     if unchanged and not convention_in_doubt:
         with suppress(ConfigError):  # The other files may settle what these leave in doubt.
             plan = _plan_changed_files(table, features, listed, unchanged, before)
-    if plan is None or asdict(plan.convention) != before.convention:
+    if plan is None or plan.convention != stored_convention:
         plan = plan_files(table, features, listed)
-    if asdict(plan.convention) != before.convention:
+    if plan.convention != stored_convention:
         before = empty
         unchanged = set()
     unchanged -= plan.duplicates.keys()
@@ -73,6 +75,15 @@ def empty_catalog(table: Table, features: Sequence[str]) -> Catalog:
         buckets=0,
         calendar=not table.numeric,
         features=(*features, *table.payload),
+    )
+
+
+def _can_continue(before: Catalog, table: Table, features: Sequence[str]) -> bool:
+    """Return whether the stored events were read with this job's settings, and no unknown rule."""
+    known_fields = {field.name for field in fields(Convention)}
+    return (
+        matches_fingerprint(before.settings, table, features)
+        and before.convention.keys() <= known_fields
     )
 
 

@@ -44,7 +44,10 @@ _JANUARY_FIRST = 101_000_000
 
 @dataclass(frozen=True)
 class Convention:
-    """What no single value can tell, and so is decided once for the whole input."""
+    """What no single value can tell, and so is decided once for the whole input.
+
+    Catalogs store these fields, so the default of a new one must read files as before.
+    """
 
     reading: str | None = None
     """An order of day and month or, on a numeric axis, a decimal mark."""
