@@ -46,7 +46,10 @@ def decide(
         return Convention()
     if source.time_format:
         if source.time_format != DAY_NUMBERS:
-            translate(source.time_format)
+            try:
+                translate(source.time_format)
+            except ConfigError as error:
+                raise ConfigError(f"[{source.section}].{error}") from None
         return Convention()
     if any(np.isfinite(values).any() for values in readings(sample, source).values()):
         return Convention(_vote(sample, columns, source, commas_likely))

@@ -143,7 +143,10 @@ def parse_pattern(text: pa.Array, pattern: str, timezone: str) -> Floats:
 
 @cache
 def translate(pattern: str) -> str:
-    """Return a strptime pattern as a regular expression, or refuse one that cannot be used."""
+    """Return a strptime pattern as a regular expression, or refuse one that cannot be used.
+
+    The message begins with the key, so that a caller can put the section before it.
+    """
     tokens = r"%[-:]?.|\s+|."
     spelled = "".join(_SHORTHANDS.get(token, token) for token in re.findall(tokens, pattern))
     # To strptime these are mere letters, and the time would be taken as local.
@@ -161,7 +164,7 @@ def translate(pattern: str) -> str:
     if years != 1 or letters.keys() - _DIRECTIVES.keys() or max(letters.values()) > 1:
         known = " ".join(f"%{letter}" for letter in sorted({*_DIRECTIVES, *_SYNONYMS} - {"%"}))
         raise ConfigError(
-            f'[input].time_format is {pattern!r}. Write "number", or a pattern with a year such '
+            f'time_format is {pattern!r}. Write "number", or a pattern with a year such '
             f'as "%d/%m/%Y %H:%M" that uses each of these at most once: {known}. '
             "Epochs and ISO times need no time_format."
         )

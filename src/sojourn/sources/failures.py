@@ -28,10 +28,11 @@ _UNREADABLE: tuple[Any, ...] = (
 
 
 @contextmanager
-def naming_failures(place: str) -> Iterator[None]:
+def naming_failures(place: str, section: str) -> Iterator[None]:
     """Put `place` in the message of every failure, and turn a library's error into a `DataError`.
 
-    A lack of memory, or a failure of the disk or network, is no fault of the file and passes as is.
+    `section` is the part of the job that names the file. A lack of memory, or a failure of the disk
+    or network, is no fault of the file and passes as is.
     """
     try:
         yield
@@ -44,5 +45,5 @@ def naming_failures(place: str) -> Iterator[None]:
             raise
         raise DataError(
             f"Cannot read {place}: {str(error)[:300].strip().rstrip('.')}. "
-            "Export it again, or leave it out of [input].path."
+            f"Export it again, or leave it out of [{section}].path."
         ) from None

@@ -63,7 +63,7 @@ def preview(
         ]
     if magic.startswith((_ZIP, _OLD_WORKBOOK)):
         return _preview_workbook(file, source, wanted, partition_keys)
-    text = TextFile(file.path, file.size, None, source.encoding)
+    text = TextFile(file.path, file.size, None, source.encoding, source.section)
     return _preview_text(text, magic, source, wanted, partition_keys)
 
 
@@ -91,13 +91,13 @@ def _preview_inside(
     part: Member | Sheet, source: Table, wanted: Wanted, partition_keys: Iterable[str]
 ) -> list[Preview]:
     """Preview a member of an archive or a sheet of a workbook, as text."""
-    with naming_failures(repr(part.name)):
+    with naming_failures(repr(part.name), source.section):
         with part.open() as stream:
             magic = stream.read(_MAGIC_BYTES)
         if magic.startswith((*_BINARY_FORMATS, _ZIP, _OLD_WORKBOOK)):
             raise DataError("only text is read from inside an archive. Unpack it.")
         encoding = source.encoding if isinstance(part, Member) else "utf-8"
-        text = TextFile(part.file.path, part.size, None, encoding, part)
+        text = TextFile(part.file.path, part.size, None, encoding, source.section, part)
         return _preview_text(text, magic, source, wanted, partition_keys)
 
 

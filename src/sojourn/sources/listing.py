@@ -102,16 +102,19 @@ def partitions(location: str) -> dict[str, str]:
     }
 
 
-def find_duplicates(files: Sequence[InputFile], context: Mapping[str, Hashable]) -> dict[str, str]:
+def find_duplicates(
+    files: Sequence[InputFile], context: Mapping[str, Hashable], section: str
+) -> dict[str, str]:
     """Map the path of each file that is a copy of an earlier one to the path of that one.
 
     Copies have the same bytes and the same `context`, which is given by path. The cheapest test
     comes first, so a file is read whole only if its size and its start are those of another.
+    `section` is the part of the job that names the files, for error messages.
     """
     tests: list[Callable[[InputFile], Hashable]] = [
         lambda file: (file.size, context[file.path]),
-        lambda file: _digest(file.path, _BLOCK_BYTES),
-        lambda file: file.size > _BLOCK_BYTES and _digest(file.path, file.size),
+        lambda file: _digest(file.path, _BLOCK_BYTES, section),
+        lambda file: file.size > _BLOCK_BYTES and _digest(file.path, file.size, section),
     ]
     groups = [list(files)]
     for test in tests:
@@ -125,10 +128,10 @@ def find_duplicates(files: Sequence[InputFile], context: Mapping[str, Hashable])
     return {copy.path: first.path for first, *copies in groups for copy in copies}
 
 
-def _digest(location: str, size: int) -> bytes:
+def _digest(location: str, size: int, section: str) -> bytes:
     """Hash the first `size` bytes of a file."""
     digest = hashlib.sha256()
-    with naming_failures(location), open_file(location) as file:
+    with naming_failures(location, section), open_file(location) as file:
         while size > 0 and (block := file.read(min(size, 128 * _BLOCK_BYTES))):
             digest.update(block)
             size -= len(block)

@@ -107,7 +107,7 @@ def plan_files(
     wanted = wanted_columns(source, features)
 
     def preview_file(file: InputFile) -> list[_FileTable]:
-        with naming_failures(file.path):
+        with naming_failures(file.path, source.section):
             partition_values = partitions(file.path)
             return [
                 _FileTable(table, _constants(wanted, table, partition_values))
@@ -120,7 +120,7 @@ def plan_files(
     files = [file for file in files if file.path in by_path]
     # The same bytes in another partition are other rows.
     contexts = {path: tuple(tables[0].constants.items()) for path, tables in by_path.items()}
-    duplicates = find_duplicates(files, contexts)
+    duplicates = find_duplicates(files, contexts, source.section)
     files = [file for file in files if file.path not in duplicates]
     splits = [
         split for file in files for split in _splits(file, by_path[file.path], source, features)
@@ -157,7 +157,7 @@ def _decide_convention(source: Table, splits: list[Split], tables: list[_FileTab
 
 def read_split(split: Split) -> Iterator[Events]:
     """Yield the events of a split, in chunks of at most about a million rows."""
-    with naming_failures(split.file):
+    with naming_failures(split.file, split.source.section):
         chunks = _rows(split)
         if split.estimated_rows > _LONG_SPLIT_CHUNKS * CHUNK_ROWS:
             # Workers cannot share a long split, so a second thread reads while this one cleans.
@@ -185,5 +185,5 @@ def _rows(split: Split) -> Iterator[Rows]:
 def _column(splits: Sequence[Split], name: str) -> Iterator[pa.Array]:
     """Yield one raw column of all the splits, reading only as far as the caller goes."""
     for split in splits:
-        with naming_failures(split.file):
+        with naming_failures(split.file, split.source.section):
             yield from (rows.columns[name] for rows in _rows(split))

@@ -26,7 +26,7 @@ def sample_rows(source: Table, output: str | None) -> Iterator[dict[str, pa.Arra
     for file in sorted(files, key=lambda file: -file.size):
         partition_values = partitions(file.path)
         has_rows = False
-        with naming_failures(file.path):
+        with naming_failures(file.path, source.section):
             tables = [
                 table
                 for table in preview(file, source, {}, partition_values)

@@ -42,6 +42,8 @@ class TextFile:
     size: int
     compression: str | None
     encoding: str
+    section: str
+    """The part of the job that names the file, for error messages."""
     inside: Member | Sheet | None = None
     """The member of an archive or the sheet of a workbook, if the text is not the whole file."""
 
@@ -120,8 +122,8 @@ class TextFile:
     def undecodable(self) -> DataError:
         """Return the error to raise for bytes that are not in the file's encoding."""
         return DataError(
-            f"this is not text in {self.encoding}. Set encoding in [input] to the one that it "
-            'was saved in, such as "cp1252" or "utf-16".'
+            f"this is not text in {self.encoding}. Set encoding in [{self.section}] to the one "
+            'that it was saved in, such as "cp1252" or "utf-16".'
         )
 
     def _checked(self, data: bytes) -> bytes:
