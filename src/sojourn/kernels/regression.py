@@ -15,6 +15,7 @@ _TILE = 256
 _VECTORS_PER_TILE = _TILE // NARROW
 
 FourVectors = tuple[Lanes, Lanes, Lanes, Lanes]
+"""A SIMD vector of rows from each of four columns."""
 
 
 @kernel
@@ -81,7 +82,8 @@ def _load_four(tile: Floats, column: int, vector: int) -> FourVectors:
 def _add_cross_products(weighted: Floats, tile: Floats, rows: int, out: Floats) -> None:
     """Add `weighted @ tile.T` to the lower triangle of `out`, but for the first column.
 
-    FourVectors columns meet four at a time, so that sixteen sums stay in registers.
+    Both are (columns, _TILE), and only their first `rows` rows count. Four columns of one are
+    multiplied by four of the other at a time, so that the sixteen sums stay in registers.
     """
     zero = filled(tile, 0.0)
     for i in range(1, len(tile), 4):
@@ -104,8 +106,14 @@ def accumulate(
 ) -> tuple[Floats, Floats, Floats]:
     """Sum rows' weighted terms into each set's value, gradient and Hessian by coefficients.
 
-    `terms` is as `block_terms` gives it for `size` parameters, `weights` is (sets, rows) and
-    `design` is (columns, rows), the first all ones. Results are padded to `width` parameters.
+    Each row has `size` parameters, and so `size * (size + 1) / 2` pairs of them. `terms` is (sets,
+    1 + size + pairs, rows): a row's value, its derivative by each parameter, and its second
+    derivative by each pair, in the order (0, 0), (1, 0), (1, 1), (2, 0) and so on. `weights` is
+    (sets, rows), and `design` is (columns, rows), with a first column of ones.
+
+    The results have room for `width` parameters, at least `size`, so that regressions of different
+    sizes can be stacked; the rest is zero. They are (sets,), (sets, width * columns) and (sets,
+    width * columns, width * columns), with each parameter's coefficients side by side.
     """
     sets = len(terms)
     columns, rows = design.shape
@@ -123,18 +131,17 @@ def accumulate(
         for set_index in range(sets):
             weight = weights[set_index, start:stop]
             value[set_index] += _dot(weight, terms[set_index, 0, start:stop])
-            for line in range(size + pairs):
-                term = terms[set_index, 1 + line, start:stop]
+            for derivative in range(size + pairs):
+                pair = derivative - size  # Negative for a first derivative.
+                term = terms[set_index, 1 + derivative, start:stop]
                 for i in range(columns):
                     total = _product(weight, design[i, start:stop], term, weighted[i])
-                    if line < size:
-                        gradient[set_index, line * columns + i] += total
+                    if pair < 0:
+                        gradient[set_index, derivative * columns + i] += total
                     else:
-                        curvatures[set_index, line - size, i, 0] += total
-                if line >= size:
-                    _add_cross_products(
-                        weighted, tile, stop - start, curvatures[set_index, line - size]
-                    )
+                        curvatures[set_index, pair, i, 0] += total
+                if pair >= 0:
+                    _add_cross_products(weighted, tile, stop - start, curvatures[set_index, pair])
     # Unpack the lower triangles: a and b index parameters, and i and j index columns.
     for set_index in range(sets):
         for one in range(size * columns):

@@ -67,8 +67,8 @@ class SessionizedBucket:
 
         paths, tallies["input"] = trace(histories, spec, signup)
         if isinstance(spec.outcome, Join):
-            paths, first_row = join_paths(paths, histories.user_id, tables, spec, spec.outcome)
-            signup = np.minimum(signup, first_row)
+            paths, first_seen = join_paths(paths, histories.user_id, tables, spec, spec.outcome)
+            signup = np.minimum(signup, first_seen)
         seen = np.flatnonzero(np.diff(paths.offsets))
 
         variables = []

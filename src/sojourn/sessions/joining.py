@@ -37,12 +37,13 @@ def join_paths(
 ) -> tuple[Paths, Floats]:
     """Combine `main`, the first variable's path for each of `user_id`, with the other variables'.
 
-    Returns the paths of the joined state, and the position of each user's first row in a table
-    other than the log. That may precede the log, and is infinite if there is no such row.
+    Returns the paths of the joined state, and when each user was first seen in a table other than
+    the log, which bounds their signup. That is a position on the time axis (a period's number, or
+    an instant). It may precede the log, and is infinite for a user who is in no such table.
     """
     window = spec.window
     users, positions, states = [owners(main.offsets)], [main.position], [main.state]
-    first_row = np.full(len(user_id), np.inf)
+    first_seen = np.full(len(user_id), np.inf)
     for other in spec.others:
         changes = VariableRows.of(tables, other)
         match = pc.index_in(changes.user_id, value_set=user_id).to_numpy()
@@ -52,7 +53,7 @@ def join_paths(
         if other.source.section != "input":
             table = tables[other.source.section]
             first = window.positions(table.time[table.offsets[:-1]])
-            first_row[match] = np.minimum(first_row[match], first)
+            first_seen[match] = np.minimum(first_seen[match], first)
 
     # The changes of all variables, in order of user and position.
     user = np.concatenate(users)
@@ -74,4 +75,4 @@ def join_paths(
     changed = (np.diff(user[rows], prepend=-1) != 0) | (np.diff(joined, prepend=-1) != 0)
     rows = rows[changed]
     offsets = user[rows].searchsorted(np.arange(len(user_id) + 1))
-    return Paths(offsets, position[rows], joined[changed], main.end), first_row
+    return Paths(offsets, position[rows], joined[changed], main.end), first_seen

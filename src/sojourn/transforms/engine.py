@@ -1,6 +1,9 @@
 """How work is spread: over shards by Beam, and within a shard over threads.
 
-A bucket is a fixed share of the users, and a shard is the work that one Beam worker takes at once.
+A *bucket* is a fixed share of the users, and a *shard* is the work that one Beam worker takes at
+once. A *step* is a plain function of one shard's elements. A *round* is all that runs between two
+shuffles, as one Beam `FlatMap`: a single step or, if there is only one shard, several in a row.
+
 Only descriptions of files cross a shuffle, and pipelines stay linear, with counters as ordinary
 data, because that is what every runner supports.
 """
@@ -23,7 +26,7 @@ from sojourn.core.threads import map_threads
 Pairs = Iterable[tuple[int, Any]]
 """Elements, each after the number of the shard that it goes to."""
 Step = Callable[[list[Any]], Pairs]
-"""A function from the elements of one shard to those of the next round."""
+"""A function from the elements of one shard to those of the next step."""
 
 _DEFAULT_REMOTE_SHARDS = 16
 # These are the user's to mend, so they are raised as they are and Beam does not log them.

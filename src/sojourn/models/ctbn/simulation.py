@@ -1,4 +1,8 @@
-"""Whole paths drawn from a network. A user's path depends only on their key and the seed."""
+"""Whole paths drawn from a network. A user's path depends only on their key and the seed.
+
+A network's rates are one flat array of *cells*: a cell for each variable, each combination of its
+parents' states, and each pair of its own states. `kernels.ctbn.network` gives their order.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -62,16 +66,21 @@ def simulate(
 
 
 def states_at(paths: Observations, times: ArrayLike, variables: int) -> Ints:
-    """The (users, times, variables) states of `paths` at `times`; -1 where one is not watched.
+    """Return the (users, times, variables) states of `paths` at `times`.
 
-    `variables` is the number of variables. A jump at one of the times counts as made.
+    `variables` is the number of variables. A jump at one of the times counts as made. The state is
+    -1 where the observations do not follow the variable continuously, as between two visits.
     """
     ascending, order = np.unique(np.asarray(times, np.float64), return_inverse=True)
     return read_states(paths, ascending, variables)[:, order]
 
 
 def streams(key: Keys, seed: int, draws: int = 1) -> Keys:
-    """The (users, draws) first states of independent random streams."""
+    """Seed an independent stream of random numbers for each draw of each user.
+
+    Returns (users, draws) words. Each is the whole state of a SplitMix64 generator, which kernels
+    advance as they draw.
+    """
     salt = np.random.SeedSequence(seed).generate_state(draws, np.uint64)
     mixed = mix_all(np.ascontiguousarray(key, np.uint64))
     return mix_all((mixed[:, None] ^ salt).ravel()).reshape(len(key), draws)

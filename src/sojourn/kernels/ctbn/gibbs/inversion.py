@@ -1,8 +1,18 @@
 """El-Hay, Friedman and Kupferman's step: invert the distribution of a block's next jump time.
 
+A *block* is one or more variables that are redrawn together, given the paths of all the others. A
+*span* is a stretch of time in which the block's rates are constant, because no neighbour jumps and
+no evidence arrives. The module `blanket` finds the spans, and keeps these in the `Workspace`:
+
+- `bound[span]`, the dominating rate: one that exceeds the rate of leaving any state of the block.
+  `matrix[span]` is the block's rates with it added to the diagonal, so that none is negative.
+- `future[step, state]`: the likelihood of all that follows a step's start, up to a common factor.
+- `work[0]`: a running cost in multiplications, which is used in place of a clock. The constants
+  that are added to it here stand for overheads, in the same unit.
+
 The likelihood of the future is a power series in the time left, with no negative term. Spans are
-cut into steps only to keep that series short: it is summed to rounding error, and jumps fall at any
-time. The draw does not depend on the block's old path, so it also serves to start a chain.
+cut into *steps* only to keep that series short: it is summed to rounding error, and jumps fall at
+any time. The draw does not depend on the block's old path, so it also serves to start a chain.
 """
 
 import math
@@ -129,7 +139,8 @@ def _draw_jumps(
     count = 0
     value = workspace.future[step, state] * workspace.scale[step]
     while True:
-        # The chance of no jump until x is left is in proportion to series(x) * exp(-growth * x).
+        # By staying in this state for a whole step, the series would grow by exp(growth). So the
+        # chance of no jump until a share x is left is proportional to series(x) * exp(-growth * x).
         growth = matrix[state * (size + 1)] * length
         level = uniform(path.random, 0) * value * math.exp(-growth * left)
         if workspace.future[step + 1, state] >= level:
@@ -154,7 +165,9 @@ def _invert(
 ) -> float:
     """The share of the step that is left when the chance of no jump falls to `level`.
 
-    It is found by Newton's method, kept within a bracket that starts as 0 to `high`.
+    That is the root x of `series(x) * exp(-growth * x) = level`, where `growth` is the state's
+    diagonal entry of `matrix` times the step's length, and the series has `count` terms. It is
+    found by Newton's method, kept within a bracket that starts as 0 to `high`.
     """
     low = 0.0
     left = high / 2
