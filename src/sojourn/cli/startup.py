@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 # Beam imports these if they are installed, for sources and types that a local run does not use.
 _OPTIONAL_FOR_BEAM = ("pandas", "pymongo", "bson", "boto3", "dill", "apache_beam.io.gcp")
-# Numba imports this to see whether there is a BLAS, which no kernel calls.
-_OPTIONAL_FOR_NUMBA = ("scipy.linalg.cython_blas", "scipy.linalg")
+# Numba imports these to see whether there is a BLAS or a cffi, which no kernel calls.
+_OPTIONAL_FOR_NUMBA = ("scipy.linalg.cython_blas", "scipy.linalg", "cffi")
 
 # The numbers of two parameters of glibc's mallopt, from <malloc.h>.
 _M_TRIM_THRESHOLD = -1
@@ -41,6 +41,8 @@ def tune_process() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 * _MEBIBYTE)
         mallopt(_M_TRIM_THRESHOLD, 256 * _MEBIBYTE)
+        # Arrow then shares that memory with NumPy, instead of claiming new pages for a pool.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 def load_job_and_beam(path: Path) -> Job:
@@ -57,6 +59,7 @@ def load_job_and_beam(path: Path) -> Job:
             import_module("sojourn.transforms")
         with _hiding(_OPTIONAL_FOR_NUMBA):
             import_module("numba.np.arraymath")
+            import_module("numba.core.typing.cffi_utils")
     return job
 
 
