@@ -140,7 +140,7 @@ def test_the_report_says_when_a_baseline_wins_and_names_no_user():
     log = log.set_column(0, "user", pa.array(pd.Series(log["user"]).map("person-{}".format)))
     run = sojourn.run(make_job("week", 4), log)
     page = Path(run.folder, "report.html").read_text()
-    assert "A baseline won on totals: last value" in page
+    assert "A baseline won on totals: smoothed total" in page
     assert "person-" not in page
     assert "http" not in page.replace("http-equiv", "")
 

@@ -66,7 +66,7 @@ def check(job, log, file):
         ("mixture", ["notes"], ["\ud800"], "character"),
         ("continuous", ["coefficients", 0], 1e300, "coefficient"),
         ("continuous", ["encoding", "features", 1, "deviation"], 1e-30, "encoding.features.1"),
-        ("drift", ["structure", "calendar", "end"], 10**30, "calendar.end"),
+        ("drift", ["shared", "series", "first"], 10**30, "series.first"),
         ("renewal", ["sticks", 0, "coefficients", "intercept"], [1e30], "coefficient"),
         ("ctbn", ["variables", 2, "rates", 0, "Q"], [[-1e9, 1e9], [1e9, -1e9]], "payment"),
     ],

@@ -16,6 +16,8 @@ from sojourn.core.sections import ModelOptions
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.core.time import Clock
+from sojourn.kernels.drift.filtering import LEAVING
+from sojourn.models.calendar import Calendar
 from sojourn.models.drift.fit.fitting import fit_drift
 from sojourn.models.drift.fit.likelihood import Likelihood
 from sojourn.models.drift.loading import load_drift
@@ -25,6 +27,7 @@ from populations import cut_short
 from support import make_job
 
 GRAPH = Graph(("active", "inactive"), np.ones((2, 2), bool), False)
+MONTHS = Clock("month", "UTC")
 
 
 def users_of(rows, end=30, features=None, period="month"):
@@ -57,36 +60,56 @@ def model(sample):
     return fit_drift(sample, GRAPH, ModelOptions(period="month"))
 
 
-def slow_chance(model, days, first):
-    """The probability of a sequence of days, by dense matrices. `None` is any active period."""
+def slow_chance(model, days, first, first_age=0):
+    """The probability of a sequence of days, by dense matrices. `None` is any active period.
+
+    It leaves out habits, and takes each active day to have one event.
+    """
     p, grid = model.parameters, model.structure.grid
     classes = [0 if it is None else np.searchsorted([1, 2, 3, 5], it, "right") for it in days]
-    level = softmax(
-        -(((grid - p.first[0] - p.first[1] * (classes[0] - 1)) / np.exp(p.spread)) ** 2) / 2
-    )
+    cohorts, bursts = np.split(p.first[6:], [len(model.structure.cohort_knots)])
+    mean = p.first[0] + p.first[1] * (classes[0] - 1)
+    mean += p.first[3] * (first_age > 0) + p.first[4] * np.log1p(first_age)
+    mean += np.interp(first, model.structure.cohort_knots, cohorts)
+    mean += bursts @ [start <= first < end for start, end in model.structure.bursts]
+    level = softmax(-(((grid - mean) / np.exp(p.spread)) ** 2) / 2)
+    level += model.structure.tail * level.max()
+    level /= level.sum()
+    depth = np.append(grid[:-1], -3)
+    shared = model.shared.series.at(Calendar(MONTHS), first + np.arange(len(days)))
     belief, size = np.append(level, 0), len(grid)
-    for age in range(1, len(days)):
-        down, up, leave = np.exp(
-            p.moves[:, :1] + p.moves[:, 1:] * (grid + 2) / 2 + p.ageing[[1, 1, 2], 1:] * np.log(age)
-        )
+    for step in range(1, len(days)):
+        age = first_age + step
+        ageing = np.array([np.interp(np.log2(age), range(len(row)), row) for row in p.ageing])
+        down, up, leave = np.exp(p.moves + ageing[[1, 1, 2], None])
         moves = np.eye(size + 1) + np.diag([*down[1:], 0], -1) + np.diag([*up[:-1], 0], 1)
         moves[:size, size] = leave
-        shock = model.structure.calendar.design(np.array([first + age])) @ p.calendar
-        active = np.append(expit(grid + p.momentum * (days[age - 1] != 0) + shock), 0)
-        seen = 1 - active if days[age] == 0 else active
-        for rank in range(min(classes[age], 3)):
-            beyond = np.append(expit(p.classes[rank] + p.classes[-1] * grid), 0)
-            seen = seen * (beyond if classes[age] > rank + 1 else 1 - beyond)
+        shock = shared[step] + ageing[0]
+        active = np.append(expit(grid + p.momentum * (days[step - 1] != 0) + shock), 0)
+        seen = 1 - active if days[step] == 0 else active
+        for rank in range(min(classes[step], 3)):
+            beyond = np.append(expit(p.classes[rank] + p.classes[-1] * depth), 0)
+            seen = seen * (beyond if classes[step] > rank + 1 else 1 - beyond)
         belief = belief @ (moves / moves.sum(axis=1, keepdims=True)) * seen
     return belief.sum()
 
 
-def test_the_likelihood_and_the_forecast_equal_brute_force(model):
+def likelihood_of(model, users, period_knots):
+    """The likelihood that a fit climbs, and the model's point in it, where the knots are zero."""
+    structure = Structure(**dict(model.structure) | {"period_knots": period_knots})
+    panel = Panel.of(users, structure, model.shared.rows(users))
+    likelihood = Likelihood(panel, users.weights, structure, groups=1, threads=1)
+    likelihood.offsets[:] = model.shared.table(MONTHS, likelihood.periods)
+    return likelihood, model.parameters._replace(shared=np.zeros(len(period_knots))).flat()
+
+
+def test_the_likelihood_and_the_levels_forecast_equal_brute_force(model):
+    model = replace(model, habits=None)
     rows = [[1], [3, 0, 0, 6, 1], [2, 2, 0, 0, 0, 0, 0, 0]]
     users = users_of(rows)
     past = [slow_chance(model, row, 30 - len(row)) for row in rows]
-    likelihood = Likelihood(Panel.of(users, model.structure), model.structure, 1)
-    assert likelihood(model.parameters.flat()).value == pytest.approx(np.log(past).sum())
+    likelihood, point = likelihood_of(model, users, (22, 29))
+    assert likelihood(point).value == pytest.approx(np.log(past).sum())
     belief = model.posterior(users)
     for user, row in enumerate(rows):
         futures = np.array(list(product([None, 0], repeat=3)))
@@ -102,8 +125,8 @@ def test_the_likelihood_and_the_forecast_equal_brute_force(model):
 
 def test_the_gradient_matches_finite_differences(sample):
     model = fit_drift(sample[:300], GRAPH, ModelOptions(period="month", features=("app",)))
-    likelihood = Likelihood(Panel.of(sample[:300], model.structure), model.structure, 1)
-    point = model.parameters.flat() + np.random.default_rng(1).normal(0, 0.1, model.structure.size)
+    likelihood, point = likelihood_of(model, sample[:300], (12, 20, 26, 29))
+    point += np.random.default_rng(1).normal(0, 0.1, len(point))
     steps = 1e-5 * np.eye(len(point))
     slopes = [(likelihood(point + it).value - likelihood(point - it).value) / 2e-5 for it in steps]
     np.testing.assert_allclose(likelihood(point).gradient, slopes, atol=1e-4)
@@ -127,17 +150,23 @@ def test_a_features_effect_is_recovered_and_survives_saving(sample):
 
 
 def test_an_old_signup_is_not_taken_for_a_newcomer(model):
+    # The sample's users leave at a steady rate. These ones leave less as they age.
+    ageing = model.parameters.ageing.copy()
+    ageing[LEAVING] = -0.5 * np.arange(ageing.shape[1])
+    model = replace(model, parameters=model.parameters._replace(ageing=ageing), habits=None)
     new = users_of([[1, 0, 0]])
     old = replace(new, sequences=replace(new.sequences, signup=new.sequences.signup - 40))
     left = [model.posterior(it).columns()["left_for_good"][0] for it in (new, old)]
-    assert left[0] != pytest.approx(left[1], rel=0.05)
+    assert left[1] < left[0] / 2
+    past, returning = (slow_chance(model, [1, 0, 0, *more], 27, 40) for more in ([], [None]))
+    assert model.posterior(old).distribution([1])[0, 0, 0] == pytest.approx(returning / past)
 
 
 def test_the_parameters_of_its_own_simulations_are_recovered(model):
     # Simulations give no counts of days, so the truth has one class.
     parameters = model.parameters._replace(momentum=np.array([0.8]), classes=np.zeros(1))
     structure = Structure(**model.structure.model_dump() | {"classes": 1})
-    truth = replace(model, structure=structure, parameters=parameters)
+    truth = replace(model, structure=structure, parameters=parameters, habits=None)
     futures = truth.posterior(users_of([[1]] * 8_000, end=12)).simulate(18, seed=0) == 0
     users = users_of(np.column_stack([np.ones(len(futures)), futures]))
     fitted = fit_drift(users, GRAPH, ModelOptions(period="month"))
@@ -176,7 +205,14 @@ def test_a_warm_start_reaches_the_same_forecast(sample, model):
     options = ModelOptions(period="month")
     warm = fit_drift(sample, GRAPH, options, start=fit_drift(cut_short(sample, 25), GRAPH, options))
     ours, theirs = (it.posterior(sample).distribution([1, 6]) for it in (warm, model))
-    np.testing.assert_allclose(ours, theirs, atol=0.01)
+    np.testing.assert_allclose(ours.mean(axis=0), theirs.mean(axis=0), atol=0.002)
+    # Habits are fitted to drawn rows, so another seed alone moves a user's chance about this much.
+    assert np.abs(ours - theirs).mean() < 0.01
+    ours, theirs = (
+        replace(it, habits=None).posterior(sample).distribution([1, 6]) for it in (warm, model)
+    )
+    assert np.abs(ours - theirs).mean() < 0.002
+    np.testing.assert_allclose(ours, theirs, atol=0.02)
 
 
 def test_the_order_of_the_states_changes_no_answer(sample, model):
@@ -206,6 +242,17 @@ def test_a_busy_january_recurs():
     model = fit_drift(users, GRAPH, ModelOptions(period="month"))
     totals = model.posterior(users).distribution(np.arange(1, 13))[:, :, 0].sum(axis=0)
     assert totals[0] / totals[1:].mean() == pytest.approx(1.6, abs=0.2)
+
+
+def test_habits_learn_each_users_own_weekday():
+    random, day = np.random.default_rng(5), np.arange(140 + 7)
+    is_own_day = day % 7 == np.arange(700)[:, None] % 7
+    chance = np.where(is_own_day, 0.7, 0.05)
+    users = users_of(random.random((700, 140)) < chance[:, :140], end=140, period="day")
+    model = fit_drift(users, GRAPH, ModelOptions(period="day"))
+    forecast = model.posterior(users).distribution(np.arange(1, 8))[:, :, 0]
+    assert forecast[is_own_day[:, 140:]].mean() == pytest.approx(0.7, abs=0.1)
+    assert forecast[~is_own_day[:, 140:]].mean() == pytest.approx(0.05, abs=0.02)
 
 
 def test_a_damaged_model_and_another_period_are_refused(model):

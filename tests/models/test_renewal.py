@@ -13,11 +13,13 @@ from scipy.special import expit
 import sojourn
 from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph
-from sojourn.core.sections import ModelOptions
+from sojourn.core.sections import CalendarOptions, ModelOptions
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.core.time import Clock
 from sojourn.inference.logistic import Logistic
+from sojourn.models.interface import Query
+from sojourn.models.renewal import RENEWAL
 from sojourn.models.renewal.anniversaries import anniversary_kinds
 from sojourn.models.renewal.fit.fitting import fit_renewal
 from sojourn.models.renewal.loading import load_renewal
@@ -97,7 +99,8 @@ def test_the_forecast_is_the_sum_over_all_futures_of_the_fitted_regressions(user
     for step, stick in itertools.product(range(steps), model.sticks):
         entries = lived.sequences.offsets[:-1] + len(past) - 1 + step
         columns = moves.columns(stick, entries, np.full(len(entries), step))
-        taken = expit(sum(stick.effect(*it) for it in columns.items()))
+        shared = stick.shared.table(one.sequences.clock, one.sequences.end + step).item()
+        taken = expit(shared + sum(stick.effect(*block) for block in columns.items()))
         outcomes = [futures[:, step] == stick.target, np.isin(futures[:, step], stick.rivals)]
         factor = np.select(outcomes, [taken, 1 - taken], 1)
         chance *= np.where(moves.source[entries] == stick.source, factor, 1)
@@ -289,3 +292,108 @@ def test_spells_in_the_first_period_have_anniversaries_only_if_they_began_then(l
     steady = np.full(12, 1 - 0.6 ** (1 / 12))
     assert hazards(0) == pytest.approx(renewals(0) if launch else steady, abs=0.04)
     assert hazards(10) == pytest.approx(renewals(10), abs=0.06)
+
+
+@pytest.mark.parametrize("week_start", [0, 6])
+def test_weekly_anniversaries_follow_the_first_day_of_the_week(week_start):
+    clock = Clock("week", "UTC", week_start)
+    kinds = anniversary_kinds(clock, 2800, 60, 6)
+    for start in range(2800, 2850):
+        days = [clock.names(np.array(start)).item() + timedelta(day) for day in range(7)]
+        due = [clock.period_of(clock.instant(months_after(day, 1))) for day in days]
+        likeliest = max(due, key=due.count)
+        assert kinds[likeliest - 2800, likeliest - start] == (4 if due.count(likeliest) > 4 else 5)
+
+
+OPENING = 2_800
+
+
+def cancelling(hazard, users=20_000, period="week", **features):
+    """Subscribers who join at an even pace, and cancel with each period's chance.
+
+    `hazard` is (periods,) or (users, periods).
+    """
+    random, periods = np.random.default_rng(0), np.shape(hazard)[-1]
+    first = random.integers(periods - 1, size=users)
+    cancels = (random.random((users, periods)) < hazard) & (np.arange(periods) > first[:, None])
+    paths = [row[start:] for row, start in zip(cancels.cumsum(axis=1) == 0, first, strict=True)]
+    return users_of(paths, OPENING + first, 2, period, **features)
+
+
+def hazards_ahead(model, users, steps):
+    belief = model.posterior(users[users.state == 1])
+    staying = 1 - belief.reach("s0", np.arange(steps + 1)).mean(axis=0)
+    return 1 - staying[1:] / staying[:-1]
+
+
+def test_a_new_level_of_cancellations_carries_into_the_forecast():
+    users = cancelling(np.repeat([0.01, 0.02], [50, 10]))
+    assert hazards_ahead(fitted(users), users, 13) == pytest.approx(0.02, rel=0.15)
+
+
+@pytest.mark.parametrize("weeks_ago", [1, 2, 20])
+def test_one_batch_of_cancellations_does_not_become_the_level(weeks_ago):
+    hazard = np.full(60, 0.01)
+    hazard[-weeks_ago] = 0.25
+    users = cancelling(hazard)
+    assert hazards_ahead(fitted(users), users, 13) == pytest.approx(0.01, rel=0.2)
+
+
+def test_batches_that_recur_count_as_their_average():
+    hazard = np.full(60, 0.005)
+    hazard[[7, 19, 26, 38, 45, 55]] = 0.1
+    users = cancelling(hazard)
+    average = hazards_ahead(fitted(users), users, 13).mean()
+    assert average == pytest.approx(hazard.mean(), rel=0.25)
+
+
+def test_each_group_cancels_on_its_own_weekday():
+    is_office = np.arange(20_000) % 2 == 0
+    weekday = np.array([(EPOCH + timedelta(OPENING + day)).weekday() for day in range(77)])
+    hazard = np.where(weekday == np.where(is_office, 0, 5)[:, None], 0.03, 0.01)
+    kind = np.where(is_office, "office", "home").astype(object)
+    users = cancelling(hazard[:, :70], period="day", kind=kind)
+    model = load_renewal(fitted(users, split=("kind",)).to_dict())
+    for group in is_office, ~is_office:
+        expected = hazard[group][0, 70:]
+        assert hazards_ahead(model, users[group], 7) == pytest.approx(expected, rel=0.2)
+
+
+def test_a_saved_model_takes_an_events_next_date_from_the_query():
+    def rises(*weeks):
+        days = Clock("week", "UTC").names(OPENING + np.add.outer(weeks, [0, 1])).tolist()
+        events = [{"name": "rise", "start": start, "end": end} for start, end in days]
+        return CalendarOptions(events=events)
+
+    users = cancelling(np.where(np.isin(np.arange(60), [25, 40, 52]), 0.04, 0.01))
+    model = load_renewal(fitted(users, declared=rises(25, 40, 52)).to_dict())
+    bound = RENEWAL.bind(model, Query((1,), 0, 0, calendar=rises(25, 40, 52, 62)))
+    assert hazards_ahead(model, users, 4) == pytest.approx(0.01, rel=0.15)
+    assert hazards_ahead(bound, users, 4) == pytest.approx([0.01, 0.01, 0.04, 0.01], rel=0.15)
+
+
+def test_a_weighted_sample_forecasts_as_everyone_does():
+    users = cancelling(np.full(40, 0.01), 40_000)
+    kept = (users.state == 0) | (np.arange(len(users)) % 5 == 0)
+    model = fitted(replace(users, weight=np.where(users.state == 0, 1.0, 5.0))[kept])
+    assert hazards_ahead(model, users, 8) == pytest.approx(0.01, rel=0.15)
+    assert model.log_likelihood == pytest.approx(fitted(users).log_likelihood, rel=0.03)
+
+
+@pytest.mark.parametrize("outage", [range(52, 59), range(53, 60)], ids=["over", "going on"])
+def test_an_outage_is_neither_a_lull_nor_a_rush(outage):
+    logged = cancelling(np.full(60, 0.01))
+    sequences = logged.sequences.with_outages(OPENING + np.array(outage))
+    users = Statistics.of_sequences(sequences, 2, logged.key, {})
+    model = fitted(users)
+    assert hazards_ahead(model, users, 8) == pytest.approx(0.01, rel=0.15)
+
+
+@pytest.mark.parametrize("term", [3, 12])
+def test_ends_that_the_columns_separate_leave_moderate_coefficients(term):
+    first = np.random.default_rng(0).integers(40, size=20_000)
+    users = users_of([np.arange(40 - start) < term for start in first], 600 + first, 2)
+    model = load_renewal(fitted(users).to_dict())
+    assert max(np.abs(block).max() for block in model.sticks[1].coefficients.values()) < 20
+    staying = model.posterior(users[first == 39][:1]).distribution([term - 1, term])[0, :, 1]
+    assert staying == pytest.approx([1, 0], abs=0.02)

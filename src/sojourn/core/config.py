@@ -10,6 +10,7 @@ from sojourn.core.limits import MAX_HORIZON, MAX_SPAN_DAYS, MAX_VARIABLES
 from sojourn.core.sections import (
     DAYS_PER_UNIT,
     PERIODS_PER_YEAR,
+    CalendarOptions,
     CalendarPeriod,
     Engine,
     ForecastOptions,
@@ -35,6 +36,7 @@ class Job(Section):
     users: UsersTable | None = None
     states: MainStates = MainStates()
     variables: dict[Identifier, OtherVariable] = Field({}, max_length=MAX_VARIABLES - 1)
+    calendar: CalendarOptions = CalendarOptions()
     model: ModelOptions
     forecast: ForecastOptions
     output: Output = Output()
@@ -45,7 +47,7 @@ class Job(Section):
     def tables(self) -> dict[str, tuple[Table, tuple[str, ...]]]:
         """Each section that names files, and the features to read from them."""
         users_features = self.users.features if self.users else ()
-        wanted = [*self.model.features, *filter(None, [self.forecast.split])]
+        wanted = [*self.model.features, *self.forecast.split]
         input_features = tuple(name for name in dict.fromkeys(wanted) if name not in users_features)
         main = VariableInput(name="input", **dict(self.input)) if self.variables else self.input
         tables: dict[str, tuple[Table, tuple[str, ...]]] = {"input": (main, input_features)}
@@ -226,14 +228,36 @@ class Job(Section):
             )
         if source.outages and not self.is_calendar_forecast:
             raise ValueError('[input].outages needs periods, and follow_up = "as_of"')
+        self._check_signups()
+        self._check_calendar()
+        return self
+
+    def _check_signups(self) -> None:
         plan = self.forecast.signups
         if plan is not None and not self.is_calendar_forecast:
             raise ValueError('[forecast].signups needs periods, and follow_up = "as_of"')
-        if isinstance(plan, tuple) and len(plan) != len(self.horizons):
+        if isinstance(plan, dict) and not self.forecast.split:
             raise ValueError(
-                f"[forecast].signups must be one number, or {len(self.horizons)} of them"
+                "[forecast].signups names groups. Give their column as [forecast].split"
             )
-        return self
+        for numbers in plan.values() if isinstance(plan, dict) else [plan]:
+            if isinstance(numbers, tuple) and len(numbers) != len(self.horizons):
+                raise ValueError(
+                    f"[forecast].signups must be one number, or {len(self.horizons)} of them"
+                )
+
+    def _check_calendar(self) -> None:
+        calendar, numeric = self.calendar, self.input.numeric
+        if (calendar.holidays or calendar.events) and not self.is_calendar_forecast:
+            raise ValueError('[calendar] holidays and events need periods, and follow_up = "as_of"')
+        if calendar.holidays and numeric:
+            raise ValueError('[calendar].holidays needs dates, but time_format is "number"')
+        for event in calendar.events:
+            if isinstance(event.start, float) != numeric:
+                kind = "numbers, as the log's times are" if numeric else "dates, such as 2026-03-01"
+                raise ValueError(
+                    f"[calendar].events: give the start and end of {event.name!r} as {kind}"
+                )
 
     def _check_states(self, table: str, rules: str) -> None:
         """Check one variable's states. `table` and `rules` are the sections that errors name."""

@@ -22,3 +22,5 @@ MAX_COHORT_SIZE = 10_000_000
 """Users that a survival table stands for."""
 MAX_CELLS = 100_000
 """Combinations of states in a join, or entries in the table of a network's variable."""
+MAX_EVENTS = 1_000
+"""Entries of `[calendar].events`."""

@@ -6,6 +6,7 @@ a validator continues a sentence that begins with the section or key, as in "[in
 
 import re
 from collections.abc import Mapping
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -15,19 +16,23 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    FiniteFloat,
     field_validator,
     model_validator,
 )
 
-from sojourn.core.limits import MAX_BUCKETS, MAX_COHORT_SIZE, MAX_HORIZON, MAX_SEGMENTS
+from sojourn.core.limits import MAX_BUCKETS, MAX_COHORT_SIZE, MAX_EVENTS, MAX_HORIZON, MAX_SEGMENTS
 
 CalendarPeriod = Literal["day", "week", "month", "quarter", "year"]
+Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 Name = Annotated[str, Field(min_length=1)]
 Identifier = Annotated[str, Field(pattern=r"^\w+$")]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Span = Positive | str
 """A length of time: a number, or a duration such as "30m"."""
 Count = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+SignupPlan = Count | tuple[Count, ...]
+"""The signups of every period to come, or of each horizon."""
 Moment = Annotated[str, BeforeValidator(str)]
 """A time, kept as text although TOML may give a date or a number."""
 Cell = str | bool | int
@@ -310,6 +315,62 @@ class ModelOptions(Section):
         return self.period == "continuous"
 
 
+class Event(Section):
+    """A stretch of time that is unlike the rest, such as a sale. Those of one name act alike."""
+
+    name: Name
+    start: date | FiniteFloat
+    end: date | FiniteFloat | None = None
+    """The first day after it. By default it lasts one day, or one unit of a numeric axis."""
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """Its start and its end, in days since 1970 or on the numeric axis."""
+        start, end = (
+            (moment - date(1970, 1, 1)).days if isinstance(moment, date) else moment
+            for moment in (self.start, self.start if self.end is None else self.end)
+        )
+        return start, start + 1 if end == start else end
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.end is not None and isinstance(self.start, date) != isinstance(self.end, date):
+            raise ValueError(f"has {self.name!r} with a date and a number. Give two of one kind")
+        start, end = self.span
+        if end < start:
+            raise ValueError(f"has {self.name!r} ending before it starts. Swap its dates")
+        return self
+
+
+def country_and_region(place: str) -> tuple[str, str | None]:
+    """The parts of a code such as "US" or "GB-SCT"."""
+    country, _, region = place.upper().partition("-")
+    return country, region or None
+
+
+class CalendarOptions(Section):
+    """`[calendar]`: what is known of the dates, past and future."""
+
+    week_start: Annotated[Weekday, BeforeValidator(lambda day: str(day).lower())] = "monday"
+    holidays: Names = ()
+    """Codes of the countries, or of their regions, whose public holidays may matter."""
+    events: Annotated[tuple[Event, ...], Field(max_length=MAX_EVENTS)] = ()
+
+    @field_validator("holidays")
+    @classmethod
+    def _known_places(cls, places: tuple[str, ...]) -> tuple[str, ...]:
+        for place in places:
+            import holidays
+
+            try:
+                holidays.country_holidays(*country_and_region(place))
+            except (NotImplementedError, TypeError):
+                raise ValueError(
+                    f'has {place!r}, which is not known. Give a code such as "US", "DE" or "GB-SCT"'
+                ) from None
+        return tuple(dict.fromkeys(place.upper() for place in places))
+
+
 class ForecastOptions(Section):
     """`[forecast]`: how far to forecast, and what to work out."""
 
@@ -320,9 +381,10 @@ class ForecastOptions(Section):
     time_in_state: bool = False
     rates: bool = False
     past: bool = True
-    signups: Count | tuple[Count, ...] | None = None
-    split: Name | None = None
-    """The column whose values each get totals of their own."""
+    signups: SignupPlan | dict[Name, SignupPlan] | None = None
+    """A plan for everyone, or for some of the groups by name."""
+    split: Annotated[Names, BeforeValidator(lambda columns: columns or ())] = ()
+    """The columns whose combinations of values are each forecast as a group."""
     draws: Annotated[int, Field(ge=8, le=100_000)] = 64
     combinations: dict[Identifier, Conditions] = {}
     lost: tuple[Name, ...] | None = None

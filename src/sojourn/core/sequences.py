@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -30,6 +30,10 @@ class Sequences:
     """(entries,) uint8: distinct days with an event; on a numeric axis, distinct times."""
     amounts: Floats | None = None
     """(entries,) float32, if the job has an amount."""
+    events: Ints | None = None
+    """(entries,) uint8: distinct times with an event. Without it, each active day counts as one."""
+    unobserved: tuple[int, ...] = ()
+    """The periods in which nothing was logged. Their entries repeat the state before them."""
 
     @property
     def end(self) -> Ints:
@@ -57,29 +61,30 @@ class Sequences:
             first=self.first[users],
             signup=self.signup[users],
             offsets=np.append(0, np.cumsum(lengths)),
-            states=self.states[kept],
-            days=self.days[kept],
-            amounts=None if self.amounts is None else self.amounts[kept],
+            **self._entries(kept),
         )
 
-    def without(self, periods: Ints) -> Self:
-        """Close the gap that leaving out some periods makes, by moving what came before it later.
+    def last_periods(self) -> Self:
+        """The same users with their last entry alone, as if they had signed up then."""
+        last, period = self.offsets[1:] - 1, self.end - 1
+        offsets = np.arange(len(last) + 1)
+        return replace(self, first=period, signup=period, offsets=offsets, **self._entries(last))
 
-        Days are left out by whole weeks, so that each keeps its weekday. A user who has no other
-        entry keeps their first.
+    def with_outages(self, periods: Ints) -> Self:
+        """Forget what was logged in some periods, which keep their place in the calendar.
+
+        A user's first entry stays as it is.
         """
-        if self.clock.period == "day":
-            periods = _whole_weeks(periods)
-        kept, starts = ~np.isin(self.period, periods), self.offsets[:-1]
-        kept[starts] |= ~np.logical_or.reduceat(kept, starts)
-        lengths = np.add.reduceat(kept, starts, dtype=np.int64)
+        is_lost = np.isin(self.period, periods)
+        is_lost[self.offsets[:-1]] = False
+        last_observed = np.maximum.accumulate(np.where(is_lost, 0, np.arange(len(is_lost))))
         return replace(
             self,
-            first=self.end - lengths,
-            offsets=np.append(0, np.cumsum(lengths)),
-            states=self.states[kept],
-            days=self.days[kept],
-            amounts=None if self.amounts is None else self.amounts[kept],
+            states=self.states[last_observed],
+            days=self.days * ~is_lost,
+            amounts=None if self.amounts is None else self.amounts[last_observed],
+            events=None if self.events is None else self.events * ~is_lost,
+            unobserved=tuple(periods.tolist()),
         )
 
     @classmethod
@@ -92,11 +97,7 @@ class Sequences:
         lengths = np.concatenate([np.diff(part.offsets) for part in parts])
         return replace(parts[0], **columns | {"offsets": np.append(0, np.cumsum(lengths))})  # type: ignore[arg-type]
 
-
-def _whole_weeks(days: Ints) -> Ints:
-    """These days and those just before them, in runs of seven."""
-    chosen: list[int] = []
-    for day in days[::-1].tolist():
-        if not chosen or day < chosen[-1]:
-            chosen += range(day, day - 7, -1)
-    return np.array(chosen)
+    def _entries(self, entries: Ints) -> dict[str, Any]:
+        """Those entries of each field that has a value for every entry."""
+        fields = {name: getattr(self, name) for name in ("states", "days", "amounts", "events")}
+        return {name: values[entries] for name, values in fields.items() if values is not None}

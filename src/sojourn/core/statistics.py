@@ -33,6 +33,8 @@ class Statistics:
     """In discrete time, for the models and tables that need more than counts."""
     observations: Observations | None = None
     """What was seen of every variable of a network. The fields above describe its first."""
+    weight: Floats | None = None
+    """(users,) how many users each stands for, in a sample that favours the rare ones."""
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -55,6 +57,7 @@ class Statistics:
             features,
             joined,
             join_observations(observations) if observations else None,
+            None if parts[0].weight is None else np.concatenate([part.weights for part in parts]),
         )
 
     @classmethod
@@ -65,11 +68,21 @@ class Statistics:
         user, state = sequences.user, sequences.states.astype(np.int64)
         # Each pair of consecutive entries, as a flat index into (users, states, states).
         cells = (user[1:] * states + state[:-1]) * states + state[1:]
-        moves = cells[user[1:] == user[:-1]]
+        is_move = user[1:] == user[:-1]
+        if sequences.unobserved:
+            # A move needs both its ends: the period after an outage shows all that changed in it.
+            is_observed = ~np.isin(sequences.period, sequences.unobserved)
+            is_move &= is_observed[:-1] & is_observed[1:]
+        moves = cells[is_move]
         counts = np.bincount(moves, minlength=len(key) * states**2).reshape(-1, states, states)
         last_state = state[sequences.offsets[1:] - 1].astype(np.int32)
         exposure = counts.sum(axis=2, dtype=np.float64)
         return cls(counts.astype(np.int32), exposure, last_state, key, features, sequences)
+
+    @property
+    def weights(self) -> Floats:
+        """(users,) how many users each stands for: one, unless there is a `weight`."""
+        return np.ones(len(self)) if self.weight is None else self.weight
 
     def __len__(self) -> int:
         return len(self.state)
@@ -83,4 +96,5 @@ class Statistics:
             {name: values[users] for name, values in self.features.items()},
             self.sequences and self.sequences[users],
             self.observations and self.observations.select(users),
+            None if self.weight is None else self.weight[users],
         )

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from fractions import Fraction
-from typing import Self
+from typing import Self, get_args
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -17,6 +17,7 @@ import numpy as np
 from sojourn.core.arrays import Array, Floats, Ints
 from sojourn.core.config import Job
 from sojourn.core.errors import ConfigError
+from sojourn.core.sections import Weekday
 
 When = str | float | date | datetime
 """A time as a user gives it."""
@@ -26,7 +27,7 @@ DAY = 86_400e6
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
-_EPOCH_WEEKDAY = _EPOCH.weekday()  # Weeks begin on Monday, and the epoch was a Thursday.
+_EPOCH_WEEKDAY = _EPOCH.weekday()
 _FIRST_YEAR, _LAST_YEAR = 1700, 2250
 
 
@@ -38,10 +39,14 @@ class Clock:
     """One of "day" to "year", a length on a numeric axis, or "continuous"."""
     timezone: str | None
     """None on a numeric axis."""
+    week_start: int = 0
+    """The first day of a weekly period, in days after Monday."""
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        return cls(job.model.period, None if job.input.numeric else job.input.timezone)
+        timezone = None if job.input.numeric else job.input.timezone
+        week_start = get_args(Weekday).index(job.calendar.week_start)
+        return cls(job.model.period, timezone, week_start if job.model.period == "week" else 0)
 
     @property
     def continuous(self) -> bool:
@@ -60,7 +65,7 @@ class Clock:
         if self.period in _MONTHS:
             return (12 * (day.year - 1970) + day.month - 1) // _MONTHS[self.period]
         days = (day - _EPOCH.date()).days
-        return days if self.period == "day" else (days + _EPOCH_WEEKDAY) // 7
+        return days if self.period == "day" else (days + _EPOCH_WEEKDAY - self.week_start) // 7
 
     def names(self, periods: Ints) -> Array:
         """What tables call each period: its first day, or its start on a numeric axis."""
@@ -70,7 +75,7 @@ class Clock:
             return periods * float(length.numerator) / float(length.denominator)
         if self.period in _MONTHS:
             return (periods * _MONTHS[self.period]).astype("M8[M]").astype("M8[D]")
-        days = periods if self.period == "day" else 7 * periods - _EPOCH_WEEKDAY
+        days = periods if self.period == "day" else 7 * periods - _EPOCH_WEEKDAY + self.week_start
         return days.astype("M8[D]")
 
     def starts(self, periods: Ints, earlier_by: float = 0.0) -> Floats:

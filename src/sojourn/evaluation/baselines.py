@@ -6,11 +6,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sojourn.core.arrays import Floats, Ints
+from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
+from sojourn.models.calendar import Calendar
+from sojourn.models.series import Kind, fit_series
 
+SMOOTHED_TOTAL = "smoothed total"
+
+_TOTALS = Kind(scale=0.1, has_slope=True, reversion=0.5)
 _PERIODS_PER_SEASON: dict[str | float, int] = {"day": 7, "week": 52, "month": 12, "quarter": 4}
+# Regulars make a total less noisy than if all users were alike.
+_REGULARS = 0.7
 _SIGNUP_PERIODS = 4
 _PSEUDO_USERS = 0.1
 
@@ -22,6 +29,22 @@ def naive_totals(past: Floats, steps: int, period: str | float) -> dict[str, Flo
     has_season = 0 < season <= len(past)
     seasonal = past[-season:][np.arange(steps) % season] if has_season else last_value
     return {"last value": last_value, "seasonal naive": seasonal}
+
+
+def smoothed_total(
+    past: Floats, users: Floats, observed: Bools, first: int, calendar: Calendar, steps: int
+) -> Floats:
+    """(steps,) a forecast of a total from its own `past` alone, out of so many `users`."""
+    nearby = np.convolve(np.pad(past, 2, "edge"), np.ones(5) / 5, "valid")
+    # The noise of a binomial count, on the scale of its logarithm.
+    noise = np.where(
+        observed,
+        np.maximum(1 - nearby / np.maximum(users, 1), 0.1) * _REGULARS / (nearby + 0.7),
+        np.inf,
+    )
+    series = fit_series(np.log(past + 0.5), noise, first, calendar, _TOTALS).series
+    logarithm = series.at(calendar, first + len(past) + np.arange(steps))
+    return np.maximum(np.exp(np.minimum(logarithm, 40)) - 0.5, 0)
 
 
 def level_signups(signups: Floats) -> float:

@@ -1,34 +1,29 @@
-"""Fitting a job: an inner backtest picks the family, and measures how wrong it tends to be."""
+"""Fitting a job: an inner backtest weights its candidates, and measures their errors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain
 from typing import Self
-
-import numpy as np
 
 from sojourn.core import progress
 from sojourn.core.arrays import Bools
 from sojourn.core.config import Job
+from sojourn.evaluation.baselines import SMOOTHED_TOTAL
 from sojourn.evaluation.candidates import Candidate, TrainingUsers
-from sojourn.evaluation.cutoff import CutoffEvaluation
-from sojourn.evaluation.outcomes import Actuals
-from sojourn.evaluation.scores import CutoffResult, by_method, score
+from sojourn.evaluation.combining import SeriesLean, mixture_weight
+from sojourn.evaluation.inner_backtest import InnerBacktest
+from sojourn.evaluation.misses import measure_shocks, usual_shocks, with_unseen_renewals
+from sojourn.evaluation.scores import CutoffResult, score
+from sojourn.evaluation.splits import gives_away_leavers
 from sojourn.forecasting.future import Future
-from sojourn.inference.passes import run_in_parallel
-from sojourn.models.fitted import FittedModel
-from sojourn.models.interface import Model
+from sojourn.forecasting.newcomers import SAMPLE
+from sojourn.models.calendar import Calendar
+from sojourn.models.fitted import FittedModel, Partner
 from sojourn.models.shocks import Shocks
 from sojourn.sessions.snapshot import Snapshot
 from sojourn.storage.summary import Summary
 
-# The inner backtest's sample shrinks as horizons and states grow, to stay within so many numbers.
-_FEWEST_USERS, _MOST_USERS, _MOST_CELLS, _MOST_PERIODS = 2_000, 25_000, 4_000_000, 3_000_000
-_TOLERANCE = 0.01
-_CUTOFFS, _LEAST_HISTORY = 4, 3
-# The inner backtest sees less history than the real fit, which tells against the richer families.
-_MARGIN = 0.005
+# In plain activity, a user counts as still there if they were active within so many paces.
+_LATELY = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,104 +33,98 @@ class FitSpec:
     candidates: Sequence[Candidate]
     """The favourite first."""
     is_auto: bool
+    is_activity: bool
+    split: tuple[str, ...]
+    """The columns whose groups are to be modelled each as itself."""
     future: Future
     retained: Bools
 
     @classmethod
     def of(cls, job: Job, summary: Summary) -> Self:
+        candidates = Candidate.of_job(job)
         is_auto = job.model.family == "auto" and not job.is_network
-        return cls(Candidate.of_job(job), is_auto, Future.of(job), summary.retained(job))
+        # One of the paper's families that a job names is fitted just as the job describes it.
+        split = job.forecast.split if is_auto or candidates[0].family.is_default else ()
+        return cls(
+            candidates, is_auto, job.is_activity, split, Future.of(job), summary.retained(job)
+        )
+
+    def for_users(self, snapshot: Snapshot) -> tuple[list[Candidate], list[str]]:
+        """The candidates, with those of the split's columns that can be learned from, and notes."""
+        if not self.split:
+            return list(self.candidates), []
+        sample, pace = snapshot.sample(*SAMPLE), Calendar(snapshot.window.clock).pace
+        lately = max(round(_LATELY * pace), 1) if self.is_activity else 1
+        leaks = [
+            column
+            for column in self.split
+            if column not in self.candidates[0].options.features
+            and gives_away_leavers(sample, column, self.retained, lately)
+        ]
+        notes = [
+            f"The split's column {column!r} tells who has already left, so the model does not "
+            "learn from it."
+            for column in leaks
+        ]
+        split = tuple(column for column in self.split if column not in leaks)
+        return [candidate.by_group(split) for candidate in self.candidates], notes
 
 
 def fit_best(spec: FitSpec, users: TrainingUsers) -> FittedModel:
-    """Fit the candidate that does best in an inner backtest to all the users."""
-    chosen, start, shocks = spec.candidates[0], None, Shocks()
-    scores, reason = {}, "by the kind of log"
+    """Fit the job's candidates to all the users, weighted by any inner backtest."""
+    candidates, notes = spec.for_users(users.snapshot)
     if users.snapshot.spec.is_calendar_forecast:
-        shocks = Shocks.untried(len(spec.retained), spec.future.steps)
-        if backtest := InnerBacktest.of(spec, users.snapshot, users.threads):
-            results, models = backtest.run()
-            scores = {name: score(own, spec.retained) for name, own in by_method(results).items()}
-            losses = {option.name: scores[option.name]["log_loss"] for option in spec.candidates}
-            chosen = _choose(spec.candidates, losses)
-            start, shocks = models[chosen.name], _measure_shocks(by_method(results)[chosen.name])
-            if len(losses) > 1:
-                compared = ", ".join(f"{name} {loss:.4f}" for name, loss in losses.items())
-                reason += f" and an inner backtest (log loss: {compared})"
+        model = _fit_with_backtest(spec, candidates, users)
+    else:
+        progress.begin("Fitting")
+        choice = (f"auto chose {candidates[0].name}, by the kind of log.",) if spec.is_auto else ()
+        model = FittedModel(candidates[0].fit(users), choice_notes=choice)
+    return replace(model, choice_notes=(*model.choice_notes, *notes))
+
+
+def _fit_with_backtest(
+    spec: FitSpec, candidates: list[Candidate], users: TrainingUsers
+) -> FittedModel:
+    backtest = InnerBacktest.of(users.snapshot, spec.future, spec.retained, users.threads)
+    results, starts = backtest.run(candidates, users.threads)
+    favourite, *rivals = candidates
+
     progress.begin("Fitting")
-    model = chosen.fit(users, start)
-    methods = sorted(scores, key=lambda name: name != chosen.name)
-    notes = (f"auto chose {chosen.name}, {reason}.",) if spec.is_auto else ()
-    return FittedModel(model, shocks, [{"model": name} | scores[name] for name in methods], notes)
+    fitted = favourite.fit(users, starts.get(favourite.name))
+    model = FittedModel(fitted, _shocks(spec, backtest, results.get(favourite.name)))
+    note = f"auto chose {favourite.name}, by the kind of log."
+    if rivals and results:
+        [rival] = rivals
+        ours, its = (score(results[each.name], spec.retained)["log_loss"] for each in candidates)
+        note += f" Its log loss in an inner backtest was {ours:.4f}; {rival.name} had {its:.4f}."
+        weight = mixture_weight(ours, its, backtest.history_seen)
+        partner = rival.fit(users, starts[rival.name]) if weight else None
+        if partner and partner.to_dict()["converged"]:
+            model = replace(model, partner=Partner(partner, weight))
+            note += f" The forecast gives that a weight of {weight:.0%}."
+
+    # Only drift's shared odds can be shifted.
+    if spec.is_auto and hasattr(fitted, "shifted") and spec.retained.sum() == 1:
+        lean = SeriesLean(
+            backtest,
+            spec.retained,
+            results.get(favourite.name, []),
+            results.get(SMOOTHED_TOTAL, []),
+        )
+        model = lean.applied_to(model, users.threads)
+        note += f" The first period's total leans {lean.weights[0]:.0%} on its own smoothed series."
+        if results:
+            results[favourite.name] = lean.combined_results()
+
+    methods = sorted(results, key=lambda name: name != favourite.name)
+    scores = [{"model": name} | score(results[name], spec.retained) for name in methods]
+    return replace(model, backtest=scores, choice_notes=(note,) if spec.is_auto else ())
 
 
-@dataclass(frozen=True, eq=False)
-class InnerBacktest:
-    """Forecasts of the last periods of a sample of the users, from a few cut-offs."""
-
-    candidates: Sequence[Candidate]
-    evaluations: Sequence[CutoffEvaluation]
-    """Earliest first."""
-    threads: int | None
-
-    @classmethod
-    def of(cls, spec: FitSpec, snapshot: Snapshot, threads: int | None) -> Self | None:
-        """None if the log is too short to leave any periods to forecast."""
-        cells_per_user = spec.future.steps * len(spec.retained) ** 2
-        users = int(np.clip(_MOST_CELLS // cells_per_user, _FEWEST_USERS, _MOST_USERS))
-        sample = snapshot.subset(users, _MOST_PERIODS)
-        actuals = Actuals.of(sample, threads)
-        periods, end = int(actuals.totals.any(axis=1).sum()), int(snapshot.window.end)
-        span = min(max(2 * spec.future.steps, 4), periods // 2, periods - _LEAST_HISTORY)
-        if span < 1:
-            return None
-        cutoffs = np.unique(end - np.ceil(span * np.arange(1, _CUTOFFS + 1) / _CUTOFFS).astype(int))
-        future = spec.future.shortened(span)
-        future = replace(future, query=replace(future.query, tolerance=_TOLERANCE))
-        evaluations = [
-            CutoffEvaluation(sample, actuals, cutoff, future, spec.retained)
-            for cutoff in cutoffs.tolist()
-        ]
-        scored = [evaluation for evaluation in evaluations if evaluation.steps]
-        return cls(spec.candidates, scored, threads) if scored else None
-
-    def run(self) -> tuple[list[CutoffResult], dict[str, Model]]:
-        """Every result, and each candidate's last fit. Only every other cut-off gets a new fit."""
-        models: dict[str, Model] = {}
-        tasks = []
-        progress.begin("Backtesting", len(self.evaluations))
-        for number, evaluation in enumerate(self.evaluations):
-            if number % 2 == 0:
-                users = TrainingUsers.of_snapshot(evaluation.snapshot, self.threads)
-                models = {
-                    candidate.name: candidate.fit(users, models.get(candidate.name))
-                    for candidate in self.candidates
-                }
-            tasks.append(partial(_evaluate, evaluation, models))
-        return list(chain(*run_in_parallel(tasks, self.threads))), models
-
-
-def _evaluate(evaluation: CutoffEvaluation, models: dict[str, Model]) -> list[CutoffResult]:
-    results = evaluation.run(
-        {name: FittedModel(model) for name, model in models.items()}, threads=1
-    )
-    progress.advance(1)
-    return results
-
-
-def _choose(candidates: Sequence[Candidate], losses: dict[str, float]) -> Candidate:
-    """The favourite, unless another's log loss is lower by the margin."""
-    favourite = candidates[0]
-    best = min(candidates, key=lambda candidate: losses[candidate.name])
-    return best if losses[best.name] * (1 + _MARGIN) < losses[favourite.name] else favourite
-
-
-def _measure_shocks(results: list[CutoffResult]) -> Shocks:
-    steps, states = max(result.actual.shape for result in results)
-    expected, variance, actual = np.full((3, len(results), steps, states), np.nan)
-    for index, result in enumerate(results):
-        assert result.users
-        scored = index, slice(len(result.actual))
-        expected[scored], actual[scored] = result.users.expected, result.users.actual
-        variance[scored] = result.variance
-    return Shocks.measure(expected, variance, actual)
+def _shocks(spec: FitSpec, backtest: InnerBacktest, results: list[CutoffResult] | None) -> Shocks:
+    steps = spec.future.steps
+    shocks = measure_shocks(results) if results else usual_shocks(len(spec.retained), steps)
+    if spec.is_activity:
+        return shocks
+    sample = backtest.sample.sample(*SAMPLE)
+    return with_unseen_renewals(shocks, sample, spec.retained, backtest.calendar, steps)

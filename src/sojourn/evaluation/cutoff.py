@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from sojourn.core.arrays import Bools, Floats
-from sojourn.evaluation.baselines import CohortCurve, level_signups, naive_totals
+from sojourn.evaluation.baselines import SMOOTHED_TOTAL, CohortCurve, level_signups, naive_totals
 from sojourn.evaluation.outcomes import Actuals, Outcomes, UserScoring
 from sojourn.evaluation.scores import CutoffResult
 from sojourn.forecasting.future import Future
 from sojourn.forecasting.newcomers import SAMPLE
 from sojourn.forecasting.projection import Projector, project_each
+from sojourn.models.calendar import Calendar
 from sojourn.models.fitted import FittedModel
 from sojourn.sessions.snapshot import Snapshot
 
@@ -37,7 +38,9 @@ class CutoffEvaluation:
 
     @cached_property
     def steps(self) -> int:
-        """How many periods can be scored."""
+        """How many periods can be scored: none if nothing was observed before the cut-off."""
+        if not self.actuals.before(self.cutoff).observed.any():
+            return 0
         unobserved = self.later.spec.unobserved
         end = unobserved[unobserved >= self.cutoff].min(initial=int(self.later.window.end))
         return min(self.future.steps, int(end) - self.cutoff)
@@ -49,7 +52,7 @@ class CutoffEvaluation:
     @property
     def actual(self) -> Floats:
         """(steps, states) the totals that followed."""
-        return self.actuals.totals[self._periods_known :][: self.steps]
+        return self.actuals.totals[self.cutoff - self.actuals.opening :][: self.steps]
 
     def run(self, models: Mapping[str, FittedModel], threads: int | None) -> list[CutoffResult]:
         """Score the `models` by name, which must know nothing later, and then the baselines."""
@@ -60,22 +63,27 @@ class CutoffEvaluation:
         }
         graph = next(iter(models.values())).graph
         curve = CohortCurve.fit(snapshot.sample(*SAMPLE), graph)
-        signups = level_signups(self.actuals.signups[: self._periods_known])
-        level_future = replace(future, signups=signups)
+        past = self.actuals.before(self.cutoff)
+        level_future = replace(future, signups=level_signups(past.signups))
         projectors["cohort curve"] = Projector.of(snapshot, curve, level_future, [scoring])
 
-        results = []
         projections = project_each(list(projectors.values()), threads)
-        for name, projection in zip(projectors, projections, strict=True):
-            totals = projection.totals
-            interval = totals.interval if totals.shocks.are_known else None
-            forecast = totals.expected, interval, projection.sums_of(scoring), totals.sums.variance
-            results.append(CutoffResult(name, self.cutoff, self.actual, *forecast))
-        past = self.actuals.totals[: self._periods_known]
-        for name, total in naive_totals(past, self.steps, snapshot.window.clock.period).items():
-            results.append(CutoffResult(name, self.cutoff, self.actual, total))
-        return results
-
-    @property
-    def _periods_known(self) -> int:
-        return self.cutoff - int(self.later.window.periods[0])
+        results = [
+            CutoffResult(
+                name,
+                self.cutoff,
+                self.actual,
+                total=projection.totals.expected,
+                interval=projection.totals.interval if projection.shocks.are_known else None,
+                users=projection.sums_of(scoring),
+                variance=projection.totals.sums.variance,
+            )
+            for name, projection in zip(projectors, projections, strict=True)
+        ]
+        clock = snapshot.window.clock
+        series = naive_totals(past.totals, self.steps, clock.period)
+        calendar = Calendar(clock, future.query.calendar)
+        series[SMOOTHED_TOTAL] = past.smoothed(self.steps, calendar, self.retained)
+        return results + [
+            CutoffResult(name, self.cutoff, self.actual, total) for name, total in series.items()
+        ]

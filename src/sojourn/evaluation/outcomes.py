@@ -9,8 +9,10 @@ import numpy as np
 from sojourn.core.arrays import Bools, Floats, Ints, Keys
 from sojourn.core.sequences import Sequences
 from sojourn.core.threads import map_threads
+from sojourn.evaluation.baselines import smoothed_total
 from sojourn.evaluation.scores import UserScores
 from sojourn.forecasting.measures.measure import KnownUsers, Measure
+from sojourn.models.calendar import Calendar
 from sojourn.sessions.derive import SessionizedBucket
 from sojourn.sessions.snapshot import Snapshot
 
@@ -23,6 +25,10 @@ class Actuals:
     """(periods, states) users."""
     signups: Floats
     """(periods,)"""
+    observed: Bools
+    """(periods,) false where the log has an outage."""
+    opening: int
+    """The first period."""
 
     @classmethod
     def of(cls, snapshot: Snapshot, threads: int | None) -> Self:
@@ -40,7 +46,23 @@ class Actuals:
             return totals.reshape(periods, states), signups
 
         totals, signups = zip(*map_threads(count, range(snapshot.buckets), threads), strict=True)
-        return cls(np.sum(totals, axis=0), np.sum(signups, axis=0))
+        observed = ~np.isin(snapshot.window.periods[:-1], snapshot.spec.unobserved)
+        return cls(np.sum(totals, axis=0), np.sum(signups, axis=0), observed, opening)
+
+    def before(self, cutoff: int) -> Self:
+        """What was known at a cut-off. A period of an outage repeats the last one observed."""
+        observed = self.observed[: cutoff - self.opening]
+        known = np.maximum.accumulate(np.arange(len(observed)) * observed)
+        return type(self)(self.totals[known], self.signups[known], observed, self.opening)
+
+    def smoothed(self, steps: int, calendar: Calendar, retained: Bools) -> Floats:
+        """(steps, states): each retained state's series forecast alone. Others stay flat."""
+        forecast, users = np.tile(self.totals[-1], (steps, 1)), self.totals.sum(axis=1)
+        for state in np.flatnonzero(retained):
+            forecast[:, state] = smoothed_total(
+                self.totals[:, state], users, self.observed, self.opening, calendar, steps
+            )
+        return forecast
 
 
 class Outcomes:

@@ -1,17 +1,19 @@
 """What is known or supposed of the time after `as_of`, and what is asked about it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 from sojourn.core.config import Job
+from sojourn.core.sections import SignupPlan
 from sojourn.models.interface import Query
 
 
 @dataclass(frozen=True)
 class Future:
     query: Query
-    signups: float | tuple[float, ...] | None = None
-    """A plan: one number for every period, or one for each horizon. None has them forecast."""
+    signups: SignupPlan | Mapping[str, SignupPlan] | None = None
+    """A plan for everyone, or for some groups by name. Other signups are forecast."""
 
     @classmethod
     def of(cls, job: Job) -> Self:

@@ -16,17 +16,19 @@ import pyarrow as pa
 from sojourn.core.statistics import Statistics
 from sojourn.core.threads import map_threads
 from sojourn.forecasting.future import Future
-from sojourn.forecasting.groups import Group, check_group_count, split_users
 from sojourn.forecasting.measures.measure import KnownUsers, Measure, NewUsers, Sums, SumsType
-from sojourn.forecasting.measures.totals import Totals, TotalsForecast, TotalsSums
-from sojourn.forecasting.newcomers import SAMPLE, Newcomers
+from sojourn.forecasting.measures.totals import Totals, TotalsForecast
+from sojourn.forecasting.newcomers import SAMPLE, Newcomers, expect_signups, recent_newcomers
 from sojourn.forecasting.timeline import Timeline
+from sojourn.models.calendar import Calendar
 from sojourn.models.fitted import FittedModel
+from sojourn.models.groups import Group, check_group_count, group_name, in_order, split_users
 from sojourn.models.interface import Belief, Predictor
 from sojourn.models.shocks import Shocks
+from sojourn.models.signups import Signups
 from sojourn.sessions.derive import SessionizedBucket
 from sojourn.sessions.snapshot import Snapshot
-from sojourn.storage.summary import Users, feature_column
+from sojourn.storage.summary import Users
 
 # About how many numbers the forecast of one chunk of users holds.
 _CHUNK_CELLS = 1_000_000
@@ -54,7 +56,8 @@ class Projection:
     measures: Sequence[Measure[Any]]
     sums: Sequence[Any]
     shocks: Shocks
-    groups: dict[Group, "Projection"]
+    split: tuple[str, ...] = ()
+    groups: dict[Group, "Projection"] = field(default_factory=dict)
     """With a split, the projection of each group, in the order of their names."""
 
     @cached_property
@@ -72,7 +75,7 @@ class Projection:
             tables |= measure.tables(sums, self.totals)
         by_group = {group: projection.tables() for group, projection in self.groups.items()}
         for name in list(tables) if by_group else []:
-            parts = [_with_group(own[name], group) for group, own in by_group.items()]
+            parts = [_with_group(own[name], self.split, group) for group, own in by_group.items()]
             tables[f"{name}_by_group"] = pa.concat_tables(parts)
         return tables
 
@@ -84,9 +87,10 @@ class Projector:
     snapshot: Snapshot
     predictor: Predictor
     shocks: Shocks
+    signup_factors: tuple[float, ...]
     future: Future
     measures: Sequence[Measure[Any]]
-    split: str | None
+    split: tuple[str, ...]
 
     @classmethod
     def of(
@@ -95,15 +99,17 @@ class Projector:
         model: FittedModel | Predictor,
         future: Future,
         measures: Sequence[Measure[Any]] = (),
-        split: str | None = None,
+        split: tuple[str, ...] = (),
     ) -> Self:
         """The arguments are those of `project`."""
         totals = Totals(Timeline.of(snapshot.spec, future), snapshot.states)
-        if isinstance(model, FittedModel):
-            predictor, shocks = model.predictor(future.query), model.shocks
-        else:
-            predictor, shocks = model, Shocks()
-        return cls(snapshot, predictor, shocks, future, [totals, *measures], split)
+        if not isinstance(model, FittedModel):
+            return cls(snapshot, model, Shocks(), (), future, [totals, *measures], split)
+        # The shifts of the odds are dated, and hold later too. Signups are forecast anew each time.
+        is_fresh = model.signup_factors.first == snapshot.window.end
+        factors = model.signup_factors.factors if is_fresh else ()
+        predictor = model.predictor(future.query)
+        return cls(snapshot, predictor, model.shocks, factors, future, [totals, *measures], split)
 
     def sum_bucket(self, bucket: int, derived: SessionizedBucket) -> ForecastSums:
         """The sums of a bucket's users, which `derived` holds."""
@@ -115,15 +121,15 @@ class Projector:
     def forecast_bucket(
         self, bucket: int, derived: SessionizedBucket, sums: ForecastSums, steps_held: int = 0
     ) -> Iterator[KnownUsers]:
-        """Yield the forecast of a bucket's users, a chunk at a time, adding each to `sums`.
+        """Yield the forecast of a bucket's users, a chunk at a time, and fill the empty `sums`.
 
         A caller that asks each chunk's belief about more horizons gives that many as `steps_held`.
         """
         query = self.future.query
         horizons = np.array(query.horizons, np.float64)
         cells = max(len(horizons), steps_held) * len(self.snapshot.states)
-        values = derived.features[self.split].take(derived.seen) if self.split else None
-        for group, members in split_users(values, len(derived.seen)):
+        values = {column: derived.features[column].take(derived.seen) for column in self.split}
+        for group, members in split_users(values, self.split, len(derived.seen)):
             group_users = derived.only(derived.seen[members])
             sums.groups[group] = [measure.start(group_users) for measure in self.measures]
             for users, belief in self.beliefs(group_users, cells):
@@ -146,28 +152,34 @@ class Projector:
 
         They are modelled on the snapshot's `SAMPLE`, which a caller may have drawn already.
         """
-        names = sorted(sums.groups, key=lambda group: (group is None, group))
-        groups = {group: sums.groups[group] for group in names}
+        groups = {group: sums.groups[group] for group in in_order(list(sums.groups))}
         if self.snapshot.spec.is_calendar_forecast:
             self._add_newcomers(groups, sample or self.snapshot.sample(*SAMPLE))
         parts = {
-            group: Projection(self.measures, own_sums, self.shocks, {})
+            group: Projection(self.measures, own_sums, self.shocks)
             for group, own_sums in groups.items()
         }
         everyone = reduce(_add_each, groups.values())
-        return Projection(self.measures, everyone, self.shocks, parts if self.split else {})
+        return Projection(
+            self.measures, everyone, self.shocks, self.split, parts if self.split else {}
+        )
 
     def _add_newcomers(self, groups: dict[Group, list[Any]], sample: Statistics) -> None:
-        """Each stand-in joins the group of the user whom it copies."""
         window, query, steps = self.snapshot.window, self.future.query, self.future.steps
-        totals: list[TotalsSums] = [sums[0] for sums in groups.values()]
-        signups = np.sum([sums.signups[:-steps] for sums in totals], axis=0)
-        observed = ~np.isin(window.periods[:-1], self.snapshot.spec.unobserved)
-        signups = np.interp(np.arange(len(signups)), np.flatnonzero(observed), signups[observed])
-        everyone = Newcomers.expect(sample, signups, int(window.end), steps, self.future.signups)
-        values = feature_column(everyone.users.features[self.split]) if self.split else None
-        for group, members in split_users(values, len(everyone.users)):
-            for newcomers in everyone.chunks(members):
+        by_group = {group: sums[0].signups[:-steps] for group, sums in groups.items()}
+        calendar, unobserved = Calendar(window.clock, query.calendar), self.snapshot.spec.unobserved
+        counts = np.sum(list(by_group.values()), axis=0)
+        signups = Signups.of(counts, int(window.periods[0]), calendar, unobserved)
+        expected = expect_signups(
+            signups, by_group, steps, self.signup_factors, self.future.signups
+        )
+        everyone = max(sum(own.mean.sum() for own in expected.values()), 1e-9)
+        recent = recent_newcomers(sample, signups, self.split, list(groups))
+        for group, own in expected.items():
+            stand_ins = Newcomers.like(
+                recent[group], own, int(window.end), own.mean.sum() / everyone
+            )
+            for newcomers in stand_ins.chunks():
                 belief = self.predictor.posterior(newcomers.users, past=query.past)
                 chances = newcomers.distribution(belief, query.seed, query.tolerance)
                 new = NewUsers(newcomers, belief, chances)
@@ -181,13 +193,13 @@ def project(
     future: Future,
     measures: Sequence[Measure[Any]] = (),
     *,
-    split: str | None = None,
+    split: tuple[str, ...] = (),
     threads: int | None = None,
 ) -> Projection:
     """Forecast the users of `snapshot`, and those yet to sign up, and sum `measures` over them.
 
     The totals are always summed. Their intervals come from the shocks of a `FittedModel`. `split`
-    names a feature, for each of whose values the measures are summed too.
+    names features, for each combination of whose values the measures are summed too.
     """
     [projection] = project_each([Projector.of(snapshot, model, future, measures, split)], threads)
     return projection
@@ -210,5 +222,11 @@ def _add_each(left: Sequence[Sums | ForecastSums], right: Sequence[Any]) -> list
     return list(map(operator.add, left, right))
 
 
-def _with_group(table: pa.Table, group: Group) -> pa.Table:
-    return table.add_column(0, "group", pa.repeat(pa.scalar(group, "string"), len(table)))
+def _with_group(table: pa.Table, split: tuple[str, ...], group: Group) -> pa.Table:
+    """With the group's name first and, if the split has several columns, its value in each."""
+    labels = {"group": group_name(group)}
+    if len(split) > 1:
+        labels |= {f"group_{column}": value for column, value in zip(split, group, strict=True)}
+    for index, (name, label) in enumerate(labels.items()):
+        table = table.add_column(index, name, pa.repeat(pa.scalar(label, "string"), len(table)))
+    return table

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from sojourn.core import progress
@@ -20,6 +21,7 @@ from sojourn.forecasting.timeline import Timeline
 from sojourn.forecasting.user_tables import UsersTable, rates_table
 from sojourn.forecasting.value import Value
 from sojourn.models.fitted import FittedModel
+from sojourn.sessions.sampling import stratified_sample
 from sojourn.sessions.snapshot import Snapshot
 from sojourn.storage.summary import Summary
 from sojourn.storage.tables import write_table
@@ -42,7 +44,12 @@ class ForecastStage:
         snapshot, future = Snapshot.of(summary.folder, job, summary.window), Future.of(job)
         timeline = Timeline.of(snapshot.spec, future)
         sample = None if job.model.continuous else snapshot.sample(*SAMPLE)
-        value = Value.of_job(job, summary.states, sample)
+        payers = sample
+        if sample and len(sample) < summary.users and job.input.amount and not job.forecast.value:
+            # The first users may include nobody from a rare state, and few of the large payers.
+            move_counts, threads = np.array(summary.counts), job.engine.threads
+            payers = stratified_sample(snapshot, *SAMPLE, move_counts, threads=threads)
+        value = Value.of_job(job, summary.states, payers)
 
         measures: list[Measure[Any]] = [Cohorts(timeline, snapshot.spec.grid, summary.graph)]
         if timeline.past:

@@ -24,10 +24,12 @@ class Logistic:
     """(rows,) how much each row counts in the likelihood."""
     precision: type = np.float64
     """The float type of the Hessian's products, which cost most and only steer the climb."""
+    offset: Floats | float = 0.0
+    """Log odds that each row has before the regression."""
 
     def chances(self, point: Floats) -> tuple[Floats, float]:
         """Return each row's chance of success, and the log-likelihood."""
-        log_odds = point @ self.design
+        log_odds = self.offset + point @ self.design
         lesser_odds = np.exp(-np.abs(log_odds))
         losses = np.log1p(lesser_odds) + np.maximum(np.where(self.outcome, -log_odds, log_odds), 0)
         return np.where(log_odds > 0, 1, lesser_odds) / (1 + lesser_odds), -float(

@@ -19,6 +19,7 @@ from sojourn.core.statistics import Statistics
 
 Partition = Callable[[], Statistics]
 """Loads the statistics of some users. It may be called many times, on any worker."""
+Loaded = TypeVar("Loaded")
 Result = TypeVar("Result")
 
 _FAN_IN = 8
@@ -26,8 +27,8 @@ _client: ContextVar[Any] = ContextVar("client", default=None)
 
 
 def fold(
-    partitions: Sequence[Partition],
-    summarize: Callable[[Statistics], Result],
+    partitions: Sequence[Callable[[], Loaded]],
+    summarize: Callable[[Loaded], Result],
     combine: Callable[[list[Result]], Result],
     threads: int | None,
 ) -> Result:
@@ -102,7 +103,9 @@ def _compute(
     )
 
 
-def _summarize_partition(load: Partition, summarize: Callable[[Statistics], Result]) -> Result:
+def _summarize_partition(
+    load: Callable[[], Loaded], summarize: Callable[[Loaded], Result]
+) -> Result:
     result = summarize(load())
     progress.advance(1)
     return result

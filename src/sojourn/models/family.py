@@ -37,6 +37,7 @@ class Capability(Enum):
     CONTINUOUS = "continuous time"
     STATES = "states other than plain activity"
     NETWORK = "several variables or visits"
+    CALENDAR = "weekdays, holidays and events"
     FEATURES = "features"
     SEGMENTS = "segments"
     NO_PAST = "past = false"
@@ -92,18 +93,25 @@ def families_for(job: Job) -> list[Family]:
     name, needs = job.model.family, _needs(job)
     if name != "auto" and name not in REGISTRY:
         raise ConfigError(f"[model].family is {name!r}. Choose from auto, {', '.join(REGISTRY)}.")
-    if job.is_network and name in ("auto", "markov", "mixture"):
-        # In a network these say whether users share their rates.
-        name = "ctbn"
-    if name == "auto":
+    if name == "auto" and not job.is_network:
+        mixture = family_named("mixture")
         # The defaults are checked by a backtest, which needs everyone followed up to one date.
         defaults = [family for family in _supporting(needs) if family.is_default]
-        return [*(defaults[:1] if job.is_calendar_forecast else []), family_named("mixture")]
-    family = family_named(name)
+        if not defaults or not job.is_calendar_forecast:
+            return [mixture]
+        # A family without a calendar would water down the pattern of one that has it.
+        has_calendar = Capability.CALENDAR in needs or job.model.period == "day"
+        return defaults[:1] if has_calendar else [defaults[0], mixture]
+    # In a network, these names say whether users share their rates.
+    means_network = job.is_network and name in ("auto", "markov", "mixture")
+    family = family_named("ctbn" if means_network else name)
+    # Declared dates act on signups whatever the family.
+    needs.discard(Capability.CALENDAR)
     if lacking := [need.value for need in Capability if need in needs - family.supports]:
         others = " or ".join(f'"{other.name}"' for other in _supporting(needs))
+        subject = "A network" if means_network else f'family = "{name}"'
         cure = f"Use family = {others}" if others else "Remove that from the job"
-        raise ConfigError(f'family = "{name}" does not support {" or ".join(lacking)}. {cure}.')
+        raise ConfigError(f"{subject} does not support {' or '.join(lacking)}. {cure}.")
     if Capability.NETWORK in family.supports and not job.is_network:
         raise ConfigError(f'family = "{name}" is for networks. Add [variables], or remove it.')
     return [family]
@@ -138,6 +146,7 @@ def _needs(job: Job) -> set[Capability]:
         Capability.CONTINUOUS: job.model.continuous,
         Capability.STATES: not job.is_activity,
         Capability.NETWORK: job.is_network,
+        Capability.CALENDAR: bool(job.calendar.holidays or job.calendar.events),
         Capability.FEATURES: bool(job.options.features),
         Capability.SEGMENTS: job.model.segments != 1,
         Capability.NO_PAST: not asked.past,

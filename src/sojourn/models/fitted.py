@@ -2,8 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
+from pydantic import BaseModel, Field
+
+from sojourn.core.limits import MAX_HORIZON
+from sojourn.models.blend import Blend
 from sojourn.models.family import family_named
 from sojourn.models.interface import Model, Predictor, Query
 from sojourn.models.saved import check_text, damaged
@@ -12,9 +16,26 @@ from sojourn.models.shocks import Shocks
 _REPORTED_SCORES = {"model", "total_error", "log_loss", "brier"}
 
 
+class Partner(NamedTuple):
+    """A second model that `auto` blends with the first."""
+
+    model: Model
+    weight: float
+
+
+class SignupFactors(BaseModel, frozen=True):
+    """What `auto` multiplies expected signups by, to draw the total toward its own series."""
+
+    first: int = 0
+    """The period of the first factor. They hold only for a forecast that begins there."""
+    factors: Annotated[
+        tuple[Annotated[float, Field(ge=0, le=10)], ...], Field(max_length=MAX_HORIZON)
+    ] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class FittedModel:
-    """What `run.model` is. It has the attributes of the family's model too, such as `posterior`."""
+    """What `run.model` is. It has the attributes of the family's model too, such as `effects`."""
 
     model: Model
     shocks: Shocks = field(default_factory=Shocks)
@@ -25,24 +46,44 @@ class FittedModel:
     """Sentences on how it was chosen."""
     as_of: str = ""
     """The date of the data that it was fitted to."""
+    partner: Partner | None = None
+    signup_factors: SignupFactors = field(default_factory=SignupFactors)
 
     def __post_init__(self) -> None:
         """Check the parts against each other: those of a saved model are read apart."""
         check_text([self.as_of, self.backtest])
-        sizes = {len(self.shocks.passing), len(self.shocks.lasting)}
-        if sizes not in ({0}, {len(self.model.graph.states)}):
+        states = self.model.graph.states
+        if not self.shocks.fit_states(len(states)):
             raise damaged("there is not one for each state", "shocks")
+        if self.partner and self.partner.model.graph.states != states:
+            raise damaged("it has other states", "partner")
         for index, row in enumerate(self.backtest):
             _check_scores(row, index)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "model":  # Pickle asks an empty instance for its attributes.
+        if name in ("model", "partner"):  # Pickle asks an empty instance for its attributes.
             raise AttributeError(name)
+        if self.partner and name in ("posterior", "score"):
+            return getattr(Blend(self.model, *self.partner), name)
         return getattr(self.model, name)
 
+    @property
+    def weights(self) -> dict[str, float]:
+        """The weight of each family in the forecast."""
+        if not self.partner:
+            return {self.model.family: 1.0}
+        weight = self.partner.weight
+        return {self.model.family: 1 - weight, self.partner.model.family: weight}
+
     def predictor(self, query: Query) -> Predictor:
-        """The model, ready to answer `query`."""
-        return family_named(self.model.family).bind(self.model, query)
+        """The model with any partner, ready to answer `query`."""
+
+        def bound(model: Model) -> Predictor:
+            return family_named(model.family).bind(model, query)
+
+        if not self.partner:
+            return bound(self.model)
+        return Blend(bound(self.model), bound(self.partner.model), self.partner.weight)
 
 
 def _check_scores(row: dict[str, Any], index: int) -> None:

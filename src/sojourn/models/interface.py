@@ -11,7 +11,7 @@ from sojourn.core.arrays import Array, Floats, Ints
 from sojourn.core.config import Job
 from sojourn.core.errors import DataError
 from sojourn.core.graph import Graph
-from sojourn.core.sections import Conditions
+from sojourn.core.sections import CalendarOptions, Conditions
 from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 
@@ -32,6 +32,8 @@ class Query:
     """Named sets of a network's joint states, whose chances are wanted too."""
     state_is_seen: bool = True
     """False if the first variable is seen only at visits, so that even its state now is a guess."""
+    calendar: CalendarOptions = field(default_factory=CalendarOptions)
+    """The dates of holidays and events, which may be newer than a saved model's."""
 
     @classmethod
     def of(cls, job: Job) -> Self:
@@ -45,6 +47,7 @@ class Query:
             asked.draws,
             asked.combinations,
             job.states.observed == "always",
+            job.calendar,
         )
 
 
@@ -113,11 +116,14 @@ class Model(Protocol):
     def notes(self) -> tuple[str, ...]: ...
 
     def to_dict(self) -> dict[str, Any]:
-        """Strict JSON that the family's `load` reads back. It holds nothing of any user."""
+        """Strict JSON that the family's `load` reads back. It holds nothing of any user.
+
+        It begins with `saved.header(self)`. The report shows any `effects` in it.
+        """
 
 
 class Scorer(Protocol):
-    """A model of one variable, whose likelihood can be compared with another family's."""
+    """A model of one variable, whose likelihood `evaluate` compares with other families'."""
 
     def score(self, statistics: Statistics) -> Floats:
         """(users,) log-likelihoods of each user's states, given their first."""

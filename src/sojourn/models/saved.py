@@ -21,10 +21,10 @@ class Header(BaseModel):
     notes: tuple[str, ...]
 
 
-def header(model: Model) -> dict[str, Any]:
-    """The first keys of model.json."""
+def header(model: Model, version: int = FORMAT_VERSION) -> dict[str, Any]:
+    """The first keys of model.json. `version` is that of the family's own format."""
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": version,
         "family": model.family,
         "log_likelihood": model.log_likelihood,
         "converged": model.converged,
@@ -34,7 +34,10 @@ def header(model: Model) -> dict[str, Any]:
 
 
 def parse_saved(kind: type[Saved], content: Any, expected: int = FORMAT_VERSION) -> Saved:
-    """Validate the content of a model.json as `kind`, if its format version is `expected`."""
+    """Validate the content of a model.json as `kind`, if its format version is `expected`.
+
+    Each family numbers its own format, and upgrades an older file before it comes here.
+    """
     version = content.get("format_version") if isinstance(content, dict) else None
     if version is None:
         raise DataError("This is not a saved model: it has no format_version. Use a model.json.")

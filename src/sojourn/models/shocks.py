@@ -1,24 +1,38 @@
 """How far totals stray from their forecast, beyond what independent users would explain.
 
-On the logit of a state's share of users there is a shock each period, and an error in the level
-that grows as a random walk. Both are measured on forecasts of earlier periods, so they take in the
-error of the parameters and of the model itself.
+On the log odds of a state's share of users there is a *passing* shock each period, and a *lasting*
+error in the level that grows as a random walk. The second takes in the error of the parameters and
+of the model itself. A log too short to show a renewal also leaves some losses *unseen*.
 """
 
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from sojourn.core.arrays import Floats
-from sojourn.core.limits import MAX_PERIODS
+from sojourn.core.limits import MAX_HORIZON, MAX_PERIODS
+
+Z80 = 1.2815515655446004
+"""The half-width of a normal 80% interval, in deviations."""
 
 _Variance = Annotated[float, Field(ge=0, le=1e100)]
+_Share = Annotated[float, Field(ge=0, le=1)]
 
-_Z80 = 1.2815515655446004
-# A level's error is seen only once or twice, so it is widened as Student's t would, with a floor.
-_FEW_TRIALS, _LEAST_DRIFT = 1.6, 0.02**2
-_UNTRIED = 0.05**2, 0.2**2
+
+class Margins(NamedTuple):
+    """How far an 80% interval reaches on each side of a forecast."""
+
+    below: Floats
+    above: Floats
+
+    def widened(self, other: "Margins") -> "Margins":
+        """With an independent source of error."""
+        return Margins(np.hypot(self.below, other.below), np.hypot(self.above, other.above))
+
+    def around(self, expected: Floats) -> tuple[Floats, Floats]:
+        """The low and the high end. No count is below zero."""
+        return np.maximum(expected - self.below, 0), expected + self.above
 
 
 class Shocks(BaseModel, frozen=True):
@@ -29,60 +43,40 @@ class Shocks(BaseModel, frozen=True):
     lasting: tuple[_Variance, ...] = ()
     """And that of the level, `reach` periods ahead."""
     reach: Annotated[int, Field(ge=1, le=MAX_PERIODS)] = 1
+    unseen: Annotated[tuple[_Share, ...], Field(max_length=MAX_HORIZON)] = ()
+    """By horizon, the share of retained users that renewals which the log never saw might cost."""
+    retained: tuple[bool, ...] = ()
+    """The states that lose them."""
 
     @property
     def are_known(self) -> bool:
         return bool(self.passing)
 
-    @classmethod
-    def untried(cls, states: int, steps: int) -> Self:
-        """What is usual, for a log too short to show its own."""
-        return cls(passing=_UNTRIED[:1] * states, lasting=_UNTRIED[1:] * states, reach=steps)
+    def fit_states(self, states: int) -> bool:
+        """Whether each of its fields by state has an entry for that many."""
+        sizes = {len(self.passing), len(self.lasting)}
+        return sizes in ({0}, {states}) and (not self.unseen or len(self.retained) == states)
 
-    @classmethod
-    def measure(cls, expected: Floats, variance: Floats, actual: Floats) -> Self:
-        """From forecasts of known users, each (origins, horizons, states), NaN past the end."""
-        users = expected.sum(axis=2, keepdims=True)
-        miss = _logit(actual, users) - _logit(expected, users)
-        noise = variance * (1 / (expected + 0.5) + 1 / (users - expected + 0.5)) ** 2
-        # Few users say little about shocks, so such totals weigh less.
-        weight = np.nan_to_num(1 / (noise + 0.1**2)) * np.isfinite(miss)
-        miss, noise, reach = np.nan_to_num(miss), np.nan_to_num(noise), expected.shape[1]
+    def variances(self, steps: int) -> tuple[Floats, Floats]:
+        """(steps, states) twice: of the passing and of the lasting error in each period ahead."""
+        growth = np.arange(1, steps + 1)[:, None] / self.reach
+        return np.tile(self.passing, (steps, 1)), growth * self.lasting
 
-        pairs = np.minimum(weight[:, 1:], weight[:, :-1])
-        # A change is as noisy as a total only where users move often, so this errs on the low side.
-        changes = (np.diff(miss, axis=1) ** 2 - noise[:, 1:] - noise[:, :-1]) / 2
-        passing = np.maximum(_mean(changes, pairs), 0)
-        growth = np.arange(1, reach + 1)[:, None] / reach
-        lasting = _mean(miss**2 - noise - passing, weight) / _mean(growth + 0 * miss, weight).clip(
-            1e-9
-        )
-        lasting = _FEW_TRIALS * np.maximum(lasting, 0) + _LEAST_DRIFT
-        return cls(passing=tuple(passing), lasting=tuple(lasting), reach=reach)
-
-    def interval(self, expected: Floats, variance: Floats) -> tuple[Floats, Floats]:
-        """The 80% interval of expected users, (horizons, states), for everyone or for a group.
-
-        `variance` is that of each total if users were independent, with that of signups.
-        """
-        if not self.are_known:
-            margin = _Z80 * np.sqrt(2 * variance)
-            return np.maximum(expected - margin, 0), expected + margin
+    def shared_margins(self, expected: Floats, variance: Floats) -> Margins:
+        """Of (horizons, states) `expected` users, whose log odds err with that `variance`."""
         users = expected.sum(axis=1, keepdims=True)
-        growth = np.arange(1, len(expected) + 1)[:, None] / self.reach
         # Long before the cap, the interval runs from nobody to everybody.
-        odds = np.exp(np.minimum(_Z80 * np.sqrt(self.passing + growth * self.lasting), 100))
-        rest, own = users - expected, _Z80 * np.sqrt(variance)
+        odds = np.exp(np.minimum(Z80 * np.sqrt(variance), 100))
         low, high = (
-            users * expected * it / (expected * it + rest + 1e-300) for it in (1 / odds, odds)
+            users * expected * factor / (expected * factor + users - expected + 1e-300)
+            for factor in (1 / odds, odds)
         )
-        below, above = np.hypot(expected - low, own), np.hypot(high - expected, own)
-        return np.maximum(expected - below, 0), expected + above
+        return Margins(expected - low, high - expected)
 
-
-def _logit(count: Floats, users: Floats) -> Floats:
-    return np.log((count + 0.5) / np.maximum(users - count + 0.5, 0.5))
-
-
-def _mean(values: Floats, weight: Floats) -> Floats:
-    return (values * weight).sum(axis=(0, 1)) / np.maximum(weight.sum(axis=(0, 1)), 1e-300)
+    def unseen_margins(self, existing: Floats) -> Margins:
+        """Of (horizons, states) known users: retained states may lose some to the others."""
+        if not self.unseen:
+            return Margins(np.zeros_like(existing), np.zeros_like(existing))
+        share = np.take(self.unseen, np.arange(len(existing)), mode="clip")[:, None]
+        lost = share * existing * self.retained
+        return Margins(lost, lost.sum(axis=1, keepdims=True) * np.logical_not(self.retained))

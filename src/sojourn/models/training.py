@@ -1,13 +1,14 @@
 """What a family is given to fit a model to."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from sojourn.core.arrays import Floats
 from sojourn.core.graph import Graph
+from sojourn.core.sections import CalendarOptions
 from sojourn.core.statistics import Statistics
 from sojourn.inference.passes import Partition
 from sojourn.models.ctbn.declared import DeclaredVariable
@@ -28,6 +29,9 @@ class Training:
     variables: Sequence[DeclaredVariable]
     """What the job says of each of a network's variables."""
     threads: int | None
+    calendar: CalendarOptions = field(default_factory=CalendarOptions)
+    split: tuple[str, ...] = ()
+    """The columns whose values make the groups that are each to be modelled as themselves."""
 
     @cached_property
     def sample(self) -> Statistics:

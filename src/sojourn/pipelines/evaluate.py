@@ -51,17 +51,18 @@ def _cross_validate_each(run: Run, folds: int) -> dict[str, HeldOutScore]:
         )
     spec = FitSpec.of(job, summary)
     users = TrainingUsers.of_summary(run.snapshot, summary, job.engine.threads)
-    ours = spec.candidates[0]
-    if len(spec.candidates) > 1:
-        family = fit_best(spec, users).family
-        ours = next(option for option in spec.candidates if option.family.name == family)
+    candidates, _ = spec.for_users(run.snapshot)
+    weights = {candidates[0].family.name: 1.0}
+    if len(candidates) > 1:
+        weights = fit_best(spec, users).weights
+    ours = [candidate for candidate in candidates if candidate.family.name in weights]
     simple = [Candidate.plain(name, name, job.model.period) for name in ("markov", "mixture")]
 
     scores = {}
-    for name, candidate in {_describe(option): option for option in [*simple, ours]}.items():
+    for name, candidate in {_describe(option): option for option in [*simple, *ours]}.items():
         progress.begin(f"Cross-validating {name}")
         fit = partial(candidate.family.fit, options=candidate.options)
-        training, scored = users.training(candidate.family), _partitions(run, candidate.family)
+        training, scored = candidate.training(users), _partitions(run, candidate.family)
         scores[name] = cross_validate(fit, training, scored, folds)
     return scores
 

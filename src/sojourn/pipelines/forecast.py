@@ -1,8 +1,13 @@
 """The third stage: from a model to a complete run folder, which readers do not yet see."""
 
 import time
+from collections.abc import Mapping
+
+import numpy as np
 
 from sojourn.core import progress
+from sojourn.models.calendar import Calendar
+from sojourn.models.signups import Signups
 from sojourn.pipelines import ledger
 from sojourn.pipelines.grading import write_grades
 from sojourn.report.page import render_report
@@ -29,8 +34,23 @@ def forecast(run: Run) -> Run:
         for table in run.tables:
             files.copy_folder(files.join(run.work, "tables", table), files.join(folder, table))
         write_model(files.join(folder, "model.json"), model, summary.window.clock)
+        # The notes come from the run's tables, which can be read only once the stage is recorded.
         run = ledger.record(run.with_manifest(run=name), "forecast", began, [])
+        run = ledger.record(run, "forecast", began, _signup_notes(run))
         write_grades(run)
         files.write_text(files.join(folder, "report.html"), render_report(run))
         write_manifest(files.join(folder, "manifest.json"), run.manifest)
     return ledger.save(run)
+
+
+def _signup_notes(run: Run) -> list[str]:
+    """What the forecast of signups leaves out and carries on, found again from the run's flows."""
+    plan = run.job.forecast.signups
+    if "flows" not in run.tables or not (plan is None or isinstance(plan, Mapping)):
+        return []
+    spec = run.snapshot.spec
+    periods = spec.window.periods
+    # The flows begin in the log's second period. The first counts toward no baseline.
+    counts = np.append(0, run.table("flows")["signups"].to_numpy()[: len(periods) - 1])
+    calendar = Calendar(spec.window.clock, run.job.calendar)
+    return Signups.of(counts, int(periods[0]), calendar, spec.unobserved).notes()

@@ -110,4 +110,6 @@ def _grade(run: Run, published: _Published, actuals: Array, unobserved: Ints) ->
 def _folder(run: Run) -> str:
     """Where the forecasts that can be compared with this run's are stored."""
     definition = run.job.model_dump_json(include=_DEFINING_KEYS, exclude_defaults=True)
+    if week_start := run.summary.window.clock.week_start:
+        definition += f" {week_start}"
     return files.join(run.output, "published", hashlib.sha256(definition.encode()).hexdigest()[:16])

@@ -33,9 +33,10 @@ _SETTINGS: dict[Stage, Any] = {
         "states": True,
         "variables": True,
         "model": {"period", "features"},
+        "calendar": {"week_start"},
         "forecast": {"split"},
     },
-    "fit": {"model": True, "forecast": {"past"}},
+    "fit": {"model": True, "calendar": True, "forecast": {"past"}},
     "forecast": {"forecast": True},
     "publish": {"output": True, "gates": True},
 }

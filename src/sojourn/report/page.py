@@ -154,7 +154,7 @@ def _network(model: Any) -> str:
 def _effects(model: dict[str, Any]) -> list[dict[str, Any]]:
     """The effects of features that are largest next to their standard errors."""
     clear = []
-    for edge in model["effects"]:
+    for edge in model.get("effects", []):
         for effect in edge["features"]:
             ratio, error = effect["ratio"], effect["ratio_error"]
             if not (ratio and error):

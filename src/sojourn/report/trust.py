@@ -28,7 +28,20 @@ def checks(run: Run, converged: bool, backtest: list[dict[str, Any]]) -> Iterato
     manifest = run.manifest
     if not converged:
         yield Verdict("bad", "The fit did not converge, so this forecast is not published.")
-    yield from _judge_backtest(backtest)
+    if run.model.shocks.unseen:
+        # The backtest saw no renewal either, so its accuracy says nothing of the months with one.
+        yield Verdict(
+            "caution",
+            "The log is too short to show a yearly renewal, and some fall within the horizon. "
+            "If contracts run for a year, expect the low end of the interval.",
+        )
+        yield from (verdict for verdict in _judge_backtest(backtest) if verdict.level != "good")
+    else:
+        yield from _judge_backtest(backtest)
+    if backtest and (tried := run.model.shocks.reach) < len(run.job.horizons) / 2:
+        yield Verdict(
+            "caution", f"The model could be tried only {tried} periods ahead, of a longer horizon."
+        )
     rejected = sum(manifest.rows.rejected.values()) / manifest.rows.read
     if rejected > _LARGE_REJECTED_SHARE:
         yield Verdict("caution", f"{rejected:.0%} of the rows were rejected. See Data quality.")

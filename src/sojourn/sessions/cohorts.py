@@ -75,7 +75,7 @@ def _ever_longer_periods(clock: Clock, length: float) -> Iterator[Clock]:
     if clock.timezone:
         shortest = "month" if clock.continuous else str(clock.period)
         for period in _CALENDAR_PERIODS[_CALENDAR_PERIODS.index(shortest) :]:
-            yield Clock(period, clock.timezone)
+            yield Clock(period, clock.timezone, clock.week_start)
     else:
         for power in count():
             yield Clock(float(f"{length * 10**power:.12g}"), None)

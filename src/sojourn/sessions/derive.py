@@ -94,7 +94,7 @@ class SessionizedBucket:
         if not len(self.seen):
             return
         spec = self.spec
-        # Outages are cut out of the sequences, and the counts are then taken from those.
+        # Outages are blanked in the sequences, and the counts are then taken from those.
         sequences = (sequences or len(spec.unobserved) > 0) and not spec.window.clock.continuous
         states = len(spec.outcome.states)
         cells = np.full(len(self.seen), float(states * states + _SCALAR_CELLS + len(self.features)))
@@ -137,7 +137,7 @@ class SessionizedBucket:
             signup = np.minimum(self.signup[users], start)
             logged = build_sequences(self.histories, paths, spec, users, signup)
         if logged and len(spec.unobserved):
-            observed = logged.without(spec.unobserved)
+            observed = logged.with_outages(spec.unobserved)
             statistics = Statistics.of_sequences(observed, states, key, features)
         else:
             unit = clock.unit if clock.continuous else 1.0

@@ -29,7 +29,7 @@ def build_sequences(
     offsets = np.append(0, np.cumsum(paths.end[users].astype(np.int64) - first))
     events = slice(histories.offsets[users[0]], histories.offsets[users[-1] + 1])
     counted = (spec.rules.action != IGNORED).take(histories.value[events])
-    days, entry = place_events(
+    days, times, entry = place_events(
         histories.offsets, histories.time, counted, users, first, offsets, spec.axis, spec.midnights
     )
     amounts = None
@@ -37,7 +37,7 @@ def build_sequences(
         amounts = _amounts(histories, spec, events, entry, offsets).astype(np.float32)
     states = expand_paths(paths, users, offsets)
     clock = spec.window.clock
-    return Sequences(clock, first, signup.astype(np.int64), offsets, states, days, amounts)
+    return Sequences(clock, first, signup.astype(np.int64), offsets, states, days, amounts, times)
 
 
 def _amounts(

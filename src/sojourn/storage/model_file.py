@@ -1,13 +1,22 @@
 """model.json: a model, the kind of time that it is in, and how well it forecasts."""
 
-from pydantic import BaseModel
+from typing import Annotated, Any, get_args
+
+from pydantic import BaseModel, Field
 
 from sojourn.core.errors import ConfigError, DataError
+from sojourn.core.sections import Weekday
 from sojourn.core.time import Clock
 from sojourn.models.family import REGISTRY, family_named
-from sojourn.models.fitted import FittedModel
+from sojourn.models.fitted import FittedModel, Partner, SignupFactors
+from sojourn.models.interface import Model
 from sojourn.models.shocks import Shocks
 from sojourn.storage import files
+
+
+class _SavedPartner(BaseModel):
+    model: dict[str, Any]
+    weight: Annotated[float, Field(gt=0, lt=1)]
 
 
 class _Saved(BaseModel, extra="allow"):
@@ -17,12 +26,22 @@ class _Saved(BaseModel, extra="allow"):
     as_of: str
     shocks: Shocks
     backtest: list[dict[str, str | float | None]]
+    partner: _SavedPartner | None = None
+    signup_factors: SignupFactors = SignupFactors()
 
 
 def write_model(location: str, model: FittedModel, clock: Clock) -> None:
     """Save a model that was fitted on the time axis of `clock`."""
+    partner = None
+    if model.partner:
+        partner = _SavedPartner(model=model.partner.model.to_dict(), weight=model.partner.weight)
     saved = _Saved(
-        time=_time_axis(clock), as_of=model.as_of, shocks=model.shocks, backtest=model.backtest
+        time=_time_axis(clock),
+        as_of=model.as_of,
+        shocks=model.shocks,
+        backtest=model.backtest,
+        partner=partner,
+        signup_factors=model.signup_factors,
     )
     files.write_json(location, model.to_dict() | saved.model_dump())
 
@@ -33,17 +52,33 @@ def read_model(location: str, clock: Clock) -> FittedModel:
     if saved.time != _time_axis(clock):
         raise ConfigError(
             f"{location} was fitted with {saved.time}, but the job has {_time_axis(clock)}. "
-            "Use the model's [model].period and time_format, or fit again."
+            "Use the model's [model].period, time_format and week_start, or fit again."
         )
-    content = saved.model_extra or {}
-    name = str(content.get("family"))
     try:
-        # The mixtures' loader says what is wrong with a file of no known family.
-        model = family_named(name if name in REGISTRY else "mixture").load(content)
+        partner = None
+        if saved.partner:
+            partner = Partner(_load(saved.partner.model), saved.partner.weight)
+        return FittedModel(
+            _load(saved.model_extra or {}),
+            saved.shocks,
+            saved.backtest,
+            as_of=saved.as_of,
+            partner=partner,
+            signup_factors=saved.signup_factors,
+        )
     except DataError as error:
         raise DataError(f"{location}: {error}") from None
-    return FittedModel(model, saved.shocks, saved.backtest, as_of=saved.as_of)
+
+
+def _load(content: dict[str, Any]) -> Model:
+    name = str(content.get("family"))
+    # The mixtures' loader says what is wrong with a file of no known family.
+    return family_named(name if name in REGISTRY else "mixture").load(content)
 
 
 def _time_axis(clock: Clock) -> dict[str, str | float]:
-    return {"period": clock.period, "axis": "calendar" if clock.timezone else "number"}
+    axis: dict[str, str | float] = {"period": clock.period}
+    axis["axis"] = "calendar" if clock.timezone else "number"
+    if clock.week_start:
+        axis["week_start"] = get_args(Weekday)[clock.week_start]
+    return axis

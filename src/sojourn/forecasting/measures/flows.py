@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sojourn.core.arrays import Bools, Floats
 from sojourn.core.sequences import Sequences
+from sojourn.forecasting.measures.active_users import active_users_table
 from sojourn.forecasting.measures.measure import KnownUsers, Measure, NewUsers, Sums
 from sojourn.forecasting.measures.totals import TotalsForecast
 from sojourn.forecasting.timeline import Timeline
@@ -17,7 +18,7 @@ from sojourn.kernels.totals.tally import FIRST_STATE, LOST, MONTHLY, NEW, WEEKLY
 from sojourn.models.interface import Belief
 from sojourn.sessions.derive import SessionizedBucket
 
-_SIMULATED_FUTURES, _MOST_COPIES = 50_000, 50
+_SIMULATED_FUTURES, _MOST_COPIES, _STAND_IN_COPIES = 50_000, 50, 10
 _NEVER_RETAINED = -(10**9)
 
 
@@ -42,11 +43,13 @@ class Flows(Measure[FlowSums]):
 
     def add_known(self, sums: FlowSums, known: KnownUsers) -> None:
         assert known.users.logged
-        self._tally(sums, known.users.logged, known.belief, np.ones(len(known.probability)))
+        weight = np.ones(len(known.probability))
+        self._tally(sums, known.users.logged, known.belief, weight, _MOST_COPIES)
 
     def add_new(self, sums: FlowSums, new: NewUsers) -> None:
-        assert new.newcomers.users.sequences
-        self._tally(sums, new.newcomers.users.sequences, new.belief, new.newcomers.weight)
+        stand_ins = new.newcomers
+        assert stand_ins.users.sequences
+        self._tally(sums, stand_ins.users.sequences, new.belief, stand_ins.weight, _STAND_IN_COPIES)
 
     def tables(self, sums: FlowSums, totals: TotalsForecast) -> dict[str, pa.Table]:
         past = self.timeline.past
@@ -58,16 +61,18 @@ class Flows(Measure[FlowSums]):
             "flows": self._flows(sums.tally, retained, totals.sums.signups),
         }
         if self.timeline.window.clock.period == "day":
-            tables["active_users"] = self._active_users(sums.tally, retained)
+            tables["active_users"] = self._active_users(sums.tally, retained, totals)
         return tables
 
-    def _tally(self, sums: FlowSums, past: Sequences, belief: Belief, weight: Floats) -> None:
+    def _tally(
+        self, sums: FlowSums, past: Sequences, belief: Belief, weight: Floats, most_copies: int
+    ) -> None:
         opening, steps = self.timeline.opening, self.timeline.steps
         joins, last_retained = past.signup >= opening, np.full(len(weight), _NEVER_RETAINED)
         observed = past.offsets, past.states, past.first - opening, joins, weight
         tally_sequences(*observed, self.retained, last_retained, sums.tally)
 
-        copies = min(_MOST_COPIES, -(-_SIMULATED_FUTURES // self.users))
+        copies = min(most_copies, -(-_SIMULATED_FUTURES // self.users))
         offsets, start = np.arange(len(weight) + 1) * steps, past.end - opening
         for copy in range(copies):
             future = belief.simulate(steps, self.seed + copy).ravel()
@@ -90,14 +95,7 @@ class Flows(Measure[FlowSums]):
         }
         return self.timeline.table(columns, past=self.timeline.past - 1)
 
-    def _active_users(self, tally: Floats, daily: Floats) -> pa.Table:
+    def _active_users(self, tally: Floats, daily: Floats, totals: TotalsForecast) -> pa.Table:
         weekly = np.maximum(tally[:, WEEKLY], daily)
-        monthly = np.maximum(tally[:, MONTHLY], weekly)
-        # The first windows reach back before the log.
-        day = np.arange(len(daily))
-        columns = {
-            "dau": daily,
-            "wau": pa.array(weekly, mask=day < 6),
-            "mau": pa.array(monthly, mask=day < 29),
-        }
-        return self.timeline.table(columns, past=self.timeline.past)
+        counts = {"dau": daily, "wau": weekly, "mau": np.maximum(tally[:, MONTHLY], weekly)}
+        return active_users_table(self.timeline, counts, totals, self.retained.astype(float))

@@ -41,8 +41,7 @@ class Revenue(Measure[RevenueSums]):
 
     def add_new(self, sums: RevenueSums, new: NewUsers) -> None:
         revenue = self.value.expected(new.newcomers.users, new.probability)
-        expected, _ = new.newcomers.sum(revenue[:, :, None])
-        sums.new[:] += expected[:, 0]
+        sums.new[:] += new.newcomers.sum(revenue[:, :, None])[:, 0]
 
     def tables(self, sums: RevenueSums, totals: TotalsForecast) -> dict[str, pa.Table]:
         """The interval is as wide, in proportion, as that of the users who bring the revenue in."""

@@ -209,3 +209,31 @@ def filter_users(
             hidden[levels, user] = steps[end, GONE, lane]
             for level in range(levels):
                 hidden[level, user] = beliefs[end, level + 1, lane]
+
+
+@kernel
+def filter_to_cutoffs(
+    tables: Tables,
+    users: Users,
+    days: Ints,
+    hidden: Floats,
+    forward: ForwardBuffer,
+    user_of: Ints,
+    length_at: Ints,
+) -> Floats:
+    """(levels + 1, cut-offs): the belief about the user of each cut-off, after so many entries.
+
+    `user_of` must ascend. The other arguments are those of `filter_users`.
+    """
+    levels, scores = len(hidden) - 1, np.empty(len(users.length))
+    beliefs, cutoff = np.empty((levels + 1, len(user_of))), 0
+    for base in range(0, len(scores), NARROW):
+        last = min(base + NARROW, len(scores))
+        filter_users(tables, users, days, base, last, hidden, scores, forward)
+        while cutoff < len(user_of) and user_of[cutoff] < last:
+            step, lane = length_at[cutoff] - 1, user_of[cutoff] - base
+            for level in range(levels):
+                beliefs[level, cutoff] = forward.beliefs[step, level + 1, lane]
+            beliefs[levels, cutoff] = forward.steps[step, GONE, lane]
+            cutoff += 1
+    return beliefs

@@ -1,6 +1,7 @@
 """The drift family's future: its exact distribution, and draws from it.
 
 Here the first entry of `Users` is the last period seen, and `hidden` is the belief at that time.
+A *boost* multiplies one user's odds of activity in one step.
 """
 
 import numpy as np
@@ -21,59 +22,124 @@ from sojourn.kernels.drift.filtering import (
     staying,
 )
 from sojourn.kernels.hashing import mix, uniform_at
-from sojourn.kernels.jit import kernel
-from sojourn.kernels.lanes import NARROW, load, store
+from sojourn.kernels.jit import inline_kernel, kernel
+from sojourn.kernels.lanes import NARROW, Lanes, filled, lane_max, load, store
+
+# A boost is sought until the chance of activity is this close, in proportion, to its target.
+_TOLERANCE, _MOST_TRIALS = 2e-3, 10
+# The rows of each step in the lanes of `propagate_levels`, after the three multipliers.
+_CHANCE, _BOOST, _PRESENT, _ROWS = range(3, 7)
+
+
+@inline_kernel
+def _find_boost(
+    tables: Tables, arrivals: Floats, activity: Lanes, target: Lanes, present: Lanes
+) -> Lanes:
+    """The boost at which the chance of activity is `target`, by Newton's method on its log odds."""
+    size, boost = arrivals.shape[1], filled(arrivals, 1.0)
+    for _ in range(_MOST_TRIALS):
+        chance = slope = filled(arrivals, 0.0)
+        for level in range(1, size - 1):
+            odds = activity * boost * tables.odds[level]
+            for row, own_odds in ((level, odds), (size + level, odds * tables.momentum)):
+                idle = 1 / (1 + own_odds)
+                active = load(arrivals, row) * own_odds * idle
+                chance += active
+                slope += active * idle
+        rest = max(present - chance, present * 1e-12)
+        ratio = target * rest / (chance * max(present - target, present * 1e-12))
+        reach = min(chance * rest / (slope * present), 8.0)
+        # Each factor is 1 on one side of the target, and neither can turn negative.
+        boost *= (1 + reach * max(ratio - 1, 0.0)) / (1 + reach * max(1 / ratio - 1, 0.0))
+        # The error after a step is about the square of that before it.
+        if lane_max(max(ratio - 1, 1 / ratio - 1)) ** 2 < _TOLERANCE:
+            break
+    return boost
 
 
 @kernel
 def propagate_levels(
-    tables: Tables, users: Users, hidden: Floats, active: Bools, final: Bools, out: Floats
+    tables: Tables,
+    users: Users,
+    hidden: Floats,
+    active: Bools,
+    final: Bools,
+    chances: Floats,
+    boosts: Floats,
+    present: Floats,
+    finds_boosts: bool,
 ) -> None:
-    """Fill `out` (users, steps) with the probability of being active.
+    """Fill `chances` with the chance of being active, and `present` with that of not having left.
 
-    `final` holds two flags: whether inactivity, and whether activity, is treated as absorbing.
+    Those two and `boosts` are (users, steps). With `finds_boosts` it is the other way round:
+    `chances` are given, and `boosts` is filled with what brings them about. `final` holds two
+    flags: whether inactivity, and whether activity, is treated as absorbing.
     """
-    moves, size, steps = tables.moves, len(hidden) + 1, out.shape[1]
+    moves, size, steps = tables.moves, len(hidden) + 1, chances.shape[1]
     # A belief for those who were idle in the last period, and then one for those who were active.
     beliefs, stays = np.zeros((2, size, NARROW)), np.zeros((2, size, NARROW))
+    lanes, was_active = np.zeros((steps, _ROWS, NARROW)), np.zeros((1, NARROW))
     after_idle, after_active = stays[0], stays[1]
-    factors, totals = np.zeros((steps, 3, NARROW)), np.zeros((steps + 1, NARROW))
     keep_idle, keep_active = 1.0 - final[0], 1.0 - final[1]
-    for base in range(0, len(out), NARROW):
-        lanes = min(NARROW, len(out) - base)
-        for lane in range(lanes):
-            user = base + lane
-            totals[0, lane] = is_active = active[user]
+    for base in range(0, len(chances), NARROW):
+        for lane in range(NARROW):
+            user = min(base + lane, len(chances) - 1)
+            was_active[0, lane] = is_active = active[user]
             for level in range(1, size - 1):
                 beliefs[0, level, lane] = hidden[level - 1, user] * (1 - is_active) * keep_idle
                 beliefs[1, level, lane] = hidden[level - 1, user] * is_active * keep_active
             for step in range(steps):
                 for channel, factor in enumerate(multipliers(tables, users, user, step + 1)):
-                    factors[step, channel, lane] = factor
+                    lanes[step, channel, lane] = factor
+                lanes[step, _CHANCE, lane] = chances[user, step]
+                lanes[step, _BOOST, lane] = boosts[user, step]
+        total = load(was_active, 0)
         for step in range(steps):
-            activity = load(factors, 3 * step + ACTIVITY)
-            drift, leaving = load(factors, 3 * step + DRIFT), load(factors, 3 * step + LEAVING)
+            row = step * _ROWS
+            drift, leaving = load(lanes, row + DRIFT), load(lanes, row + LEAVING)
             depart(moves, beliefs, 0, drift, leaving, after_idle)
             depart(moves, beliefs, size, drift, leaving, after_active)
-            total = load(totals, step) * (1 - keep_active)
+            here = filled(lanes, 0.0)
+            for level in range(1, size - 1):
+                store(beliefs, level, arrive(moves, after_idle, level, drift))
+                store(beliefs, size + level, arrive(moves, after_active, level, drift))
+                here += load(beliefs, level) + load(beliefs, size + level)
+            activity = load(lanes, row + ACTIVITY)
+            if finds_boosts:
+                target = load(lanes, row + _CHANCE)
+                store(lanes, row + _BOOST, _find_boost(tables, beliefs, activity, target, here))
+            activity *= load(lanes, row + _BOOST)
+            total *= 1 - keep_active
             for level in range(1, size - 1):
                 odds = activity * tables.odds[level]
-                boosted = odds * tables.momentum
-                idle = arrive(moves, after_idle, level, drift) / (1 + odds)
-                lapsed = arrive(moves, after_active, level, drift) / (1 + boosted)
-                p_active = idle * odds + lapsed * boosted
+                with_momentum = odds * tables.momentum
+                idle = load(beliefs, level) / (1 + odds)
+                lapsed = load(beliefs, size + level) / (1 + with_momentum)
+                p_active = idle * odds + lapsed * with_momentum
                 store(beliefs, level, (idle + lapsed) * keep_idle)
                 store(beliefs, size + level, p_active * keep_active)
                 total += p_active
-            store(totals, step + 1, total)
-        for lane in range(lanes):
+            store(lanes, row + _CHANCE, total)
+            store(lanes, row + _PRESENT, here)
+        for lane in range(min(NARROW, len(chances) - base)):
             for step in range(steps):
-                out[base + lane, step] = min(totals[step + 1, lane], 1.0)
+                if finds_boosts:
+                    boosts[base + lane, step] = lanes[step, _BOOST, lane]
+                else:
+                    chances[base + lane, step] = min(lanes[step, _CHANCE, lane], 1.0)
+                    present[base + lane, step] = lanes[step, _PRESENT, lane]
 
 
 @kernel
 def draw_activity(
-    tables: Tables, users: Users, hidden: Floats, active: Bools, key: Keys, seed: int, out: Ints
+    tables: Tables,
+    users: Users,
+    hidden: Floats,
+    active: Bools,
+    boosts: Floats,
+    key: Keys,
+    seed: int,
+    out: Ints,
 ) -> None:
     """Mark the active periods of one future each in (users, steps), which starts as zeros."""
     moves = tables.moves
@@ -93,6 +159,7 @@ def draw_activity(
                 break
             if chance < drift * (moves[DOWN, level] + moves[UP, level]):
                 level += -1 if chance < drift * moves[DOWN, level] else 1
-            odds = tables.odds[level] * activity * (tables.momentum if is_active else 1.0)
+            odds = tables.odds[level] * activity * boosts[user, step - 1]
+            odds *= tables.momentum if is_active else 1.0
             is_active = uniform_at(stream, 2 * step + 1) * (1 + odds) < odds
             out[user, step - 1] = is_active

@@ -10,6 +10,7 @@ from sojourn.kernels.drift.filtering import (
     CLASSES,
     DOWN,
     DRIFT,
+    GONE,
     LEAVE,
     LEAVING,
     ROWS,
@@ -30,6 +31,8 @@ from sojourn.kernels.lanes import NARROW, Lanes, filled, load, store
 # The rows of the sums that each level has: one for each move, and then one for each class.
 _MOVES = 3
 _SUMS = _MOVES + CLASSES
+# The backward pass has no use for the belief in having left, and takes over its row of a step.
+_VARIANCE = GONE
 
 
 class Slopes(NamedTuple):
@@ -45,10 +48,28 @@ class Slopes(NamedTuple):
     classes: Floats
     """(classes, levels)"""
     ageing: Floats
-    """(3, 2): by the multipliers of activity, drifting and leaving; then the same times log age."""
+    """(3, age knots): by the multipliers of activity, drifting and leaving at each knot."""
     momentum: Floats
-    calendar: Floats
-    """(periods,)"""
+    shared: Floats
+    """(period knots,) by the log odds that all users share, at each knot."""
+
+
+class Interpolation(NamedTuple):
+    """How each row of a table lies between two knots."""
+
+    knot: Ints
+    """uint64: the knot before it."""
+    share: Floats
+    """The weight of the knot after it."""
+
+
+class PeriodSums(NamedTuple):
+    """Weighted sums over users for each entry of `Tables.calendar`, given all of each one's log."""
+
+    actual: Floats
+    """Of those who were active."""
+    expected: Floats
+    variance: Floats
 
 
 @inline_kernel
@@ -62,12 +83,13 @@ def _step_back(
     beliefs, steps, ahead = forward
     moves, size, row = tables.moves, len(ahead), step * ROWS
     drift, leaving = load(steps, row + DRIFT), load(steps, row + LEAVING)
-    by_activity = by_drift = by_leaving = filled(steps, 0.0)
+    expected = variance = by_drift = by_leaving = filled(steps, 0.0)
     active = 1 - load(steps, row + SILENT)
     for level in range(1, size - 1):
         chance, p_active = emission(tables, steps, row, level)
         posterior = load(beliefs, step * size + level) * load(future, level)
-        by_activity += posterior * (active - p_active)
+        expected += posterior * p_active
+        variance += posterior * p_active * (1 - p_active)
         store(ahead, level, load(future, level) * chance * load(steps, row + SURPRISE))
         for rank in range(CLASSES):
             at = level * _SUMS + _MOVES + rank
@@ -88,29 +110,44 @@ def _step_back(
         store(sums, at + LEAVE, load(sums, at + LEAVE) + leave)
         by_drift += down + up
         by_leaving += leave
-    store(steps, row + ACTIVITY, by_activity)
+    store(steps, row + ACTIVITY, active - expected)
+    store(steps, row + _VARIANCE, variance)
     store(steps, row + DRIFT, by_drift)
     store(steps, row + LEAVING, by_leaving)
 
 
 @inline_kernel
 def _sum_steps(
-    users: Users, days: Ints, log_age: Floats, steps: Floats, user: int, lane: int, slopes: Slopes
+    users: Users,
+    days: Ints,
+    ages: Interpolation,
+    periods: Interpolation,
+    steps: Floats,
+    user: int,
+    lane: int,
+    weight: float,
+    slopes: Slopes,
+    sums: PeriodSums,
 ) -> None:
-    """Collect one user's derivatives by the calendar, momentum and ageing from their steps."""
-    momentum = 0.0
+    """Collect one user's derivatives by the knots and by momentum, and add to the periods' sums."""
+    momentum, one, column = 0.0, np.uint64(1), np.uint64(user)
     for step in range(1, users.length[user]):
-        slope = steps[np.uint64(step), ACTIVITY, lane]
-        slopes.calendar[np.uint64(users.period[user] + step), user] = slope
-        momentum += slope * (days[np.uint64(users.offset[user] + step - 1)] > 0)
+        at, entry = np.uint64(step), users.offset[user] + step
+        period, age = np.uint64(users.period[user] + step), np.uint64(users.age[user] + step)
+        slope, is_active = steps[at, ACTIVITY, lane], days[np.uint64(entry)] > 0
+        momentum += slope * (days[np.uint64(entry - 1)] > 0)
+        sums.actual[period] += weight * is_active
+        sums.expected[period] += weight * (is_active - slope)
+        sums.variance[period] += weight * steps[at, _VARIANCE, lane]
+        knot, share = periods.knot[period], periods.share[period]
+        slopes.shared[knot, column] += slope * (1 - share)
+        slopes.shared[knot + one, column] += slope * share
+        knot, share = ages.knot[age], ages.share[age]
+        for channel in range(3):
+            slope = steps[at, channel, lane]
+            slopes.ageing[channel, knot, column] += slope * (1 - share)
+            slopes.ageing[channel, knot + one, column] += slope * share
     slopes.momentum[user] = momentum
-    for channel in range(3):
-        plain = aged = 0.0
-        for step in range(1, users.length[user]):
-            slope = steps[np.uint64(step), channel, lane]
-            plain += slope
-            aged += slope * log_age[np.uint64(users.age[user] + step)]
-        slopes.ageing[channel, 0, user], slopes.ageing[channel, 1, user] = plain, aged
 
 
 @kernel
@@ -118,13 +155,16 @@ def differentiate(
     tables: Tables,
     users: Users,
     days: Ints,
-    log_age: Floats,
+    weight: Floats,
+    ages: Interpolation,
+    periods: Interpolation,
     hidden: Floats,
     scores: Floats,
     forward: ForwardBuffer,
     slopes: Slopes,
+    period_sums: PeriodSums,
 ) -> None:
-    """Run `filter_users` on every user, and fill in `slopes`, which must start as zeros."""
+    """Run `filter_users` on every user, and add to `slopes` and `period_sums`, both zero so far."""
     levels = len(hidden) - 1
     future, sums = np.empty((levels + 2, NARROW)), np.empty((levels + 2, _SUMS, NARROW))
     for base in range(0, len(scores), NARROW):
@@ -141,7 +181,18 @@ def differentiate(
             _step_back(tables, forward, step, gone, future, sums)
         for user in range(base, last):
             lane, rest = user - base, 1.0
-            _sum_steps(users, days, log_age, forward.steps, user, lane, slopes)
+            _sum_steps(
+                users,
+                days,
+                ages,
+                periods,
+                forward.steps,
+                user,
+                lane,
+                weight[user],
+                slopes,
+                period_sums,
+            )
             for level in range(levels):
                 posterior = forward.beliefs[0, level + 1, lane] * future[level + 1, lane]
                 slopes.first[level, user], rest = posterior, rest - posterior

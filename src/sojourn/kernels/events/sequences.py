@@ -10,8 +10,8 @@ from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.kernels.events.paths import Axis, Paths, last_up_to
 from sojourn.kernels.jit import kernel
 
-_MAX_DAYS = 255
-"""A count of days stops at the largest uint8."""
+_MAX_COUNT = 255
+"""A count of days or events stops at the largest uint8."""
 
 
 @kernel
@@ -39,32 +39,33 @@ def place_events(
     bounds: Ints,
     axis: Axis,
     midnights: Floats,
-) -> tuple[Ints, Ints]:
+) -> tuple[Ints, Ints, Ints]:
     """Find the entry in which each event of `users` falls, and count each entry's active days.
 
     `offsets` and `time` are a bucket's events. `counted` says which events to place, beginning at
     the first user's first event. `first_period` is the period of each user's first entry.
     `midnights` are the starts of days; with none, every distinct time is a day.
 
-    Returns the number of distinct days in each entry and, aligned with `counted`, each event's
-    entry or -1.
+    Returns the numbers of distinct days and of distinct times in each entry and, aligned with
+    `counted`, each event's entry or -1.
     """
     starts = axis.starts
     first_event = offsets[users[0]]
     period_density = (len(starts) - 1) / (starts[-1] - starts[0])
     day_density = (len(midnights) - 1) / (midnights[-1] - midnights[0]) if len(midnights) else 0.0
-    days = np.zeros(bounds[-1], np.uint8)
+    days, times = np.zeros(bounds[-1], np.uint8), np.zeros(bounds[-1], np.uint8)
     entry = np.full(len(counted), -1, np.int64)
     for row in range(len(users)):
         shift = bounds[row] + int(axis.first_period) - first_period[row]
-        previous_day = -np.inf
+        previous_day = previous_time = -np.inf
         for event in range(offsets[users[row]], offsets[users[row] + 1]):
             instant = time[event]
             if axis.first <= instant < axis.as_of and counted[event - first_event]:
                 at = shift + last_up_to(starts, period_density, instant)
                 if bounds[row] <= at < bounds[row + 1]:
                     day = last_up_to(midnights, day_density, instant) if len(midnights) else instant
-                    days[at] += (day != previous_day) & (days[at] < _MAX_DAYS)
+                    days[at] += (day != previous_day) & (days[at] < _MAX_COUNT)
+                    times[at] += (instant != previous_time) & (times[at] < _MAX_COUNT)
                     entry[event - first_event] = at
-                    previous_day = day
-    return days, entry
+                    previous_day, previous_time = day, instant
+    return days, times, entry

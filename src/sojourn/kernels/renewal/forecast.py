@@ -43,8 +43,8 @@ class Chain(NamedTuple):
     """(kinds, sticks) float32 factors on the odds."""
     age: Floats
     """(ages, sticks) log odds."""
-    season: Floats
-    """(periods, sticks) log odds."""
+    shared: Floats
+    """(groups, periods, sticks) log odds."""
     fade: Floats
     """(steps,) the share of history's fading effects that is left at each step."""
     kind: Ints
@@ -62,6 +62,8 @@ class Starts(NamedTuple):
     age: Ints
     period: Ints
     """As a row of the chain's tables."""
+    group: Ints
+    """As a row of `Chain.shared`."""
     odds: Floats
     """(sticks, ODDS_ROWS, users) the log odds that each user's history and features add."""
 
@@ -101,7 +103,7 @@ def _odds(chain: Chain, starts: Starts, user: int, stick: int, step: int, durati
         starts.odds[stick, lasting, user]
         + starts.odds[stick, lasting + 1, user] * chain.fade[step]
         + chain.age[min(starts.age[user] + step, len(chain.age) - 1), stick]
-        + chain.season[period, stick]
+        + chain.shared[starts.group[user], period, stick]
     )
     if kind:
         logarithm += starts.odds[stick, SHORT_CYCLE - 1 + chain.level[kind], user]
@@ -134,12 +136,12 @@ def _gather(chain: Chain, starts: Starts, users: Ints, work: Workspace) -> int:
 
 @inline_kernel
 def _fill_ordinary(chain: Chain, starts: Starts, users: Ints, step: int, work: Workspace) -> None:
-    """Fill `work.ordinary` for one step, from age, season and history."""
+    """Fill `work.ordinary` for one step, from age, shared odds and history."""
     for lane, user in enumerate(users):
         age = np.uint64(min(starts.age[user] + step, len(chain.age) - 1))
-        period = np.uint64(starts.period[user] + step)
+        group, period = np.uint64(starts.group[user]), np.uint64(starts.period[user] + step)
         for stick in range(len(chain.target)):
-            work.ordinary[stick, lane] = chain.age[age, stick] + chain.season[period, stick]
+            work.ordinary[stick, lane] = chain.age[age, stick] + chain.shared[group, period, stick]
     for stick in range(len(chain.target)):
         fading = load(work.odds, _WORK_ROWS * stick + _LATER_FADING)
         history = load(work.odds, _WORK_ROWS * stick + _LATER) + fading * chain.fade[step]

@@ -6,9 +6,12 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from sojourn.models.drift.model import DriftModel
+from sojourn.models.drift.habits import Habits
+from sojourn.models.drift.model import FORMAT_VERSION, DriftModel
 from sojourn.models.drift.structure import Structure
+from sojourn.models.drift.version_1 import upgrade
 from sojourn.models.saved import Header, parse_saved
+from sojourn.models.shared_odds import SharedOdds
 
 
 class _Saved(Header):
@@ -20,6 +23,8 @@ class _Saved(Header):
     structure: Structure
     parameters: dict[str, list[Annotated[float, Field(ge=-100, le=100)]]]
     errors: list[Annotated[float, Field(ge=0, le=1e100)]]
+    shared: SharedOdds
+    habits: Habits | None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -34,7 +39,9 @@ class _Saved(Header):
 
 def load_drift(content: dict[str, Any]) -> DriftModel:
     """The inverse of `DriftModel.to_dict`. Keys that it does not know are ignored."""
-    saved = parse_saved(_Saved, content)
+    if content.get("format_version") == 1:
+        content = upgrade(content)
+    saved = parse_saved(_Saved, content, FORMAT_VERSION)
     structure = saved.structure
     flat = np.concatenate([saved.parameters[name] for name in structure.shapes])
     return DriftModel(
@@ -43,6 +50,8 @@ def load_drift(content: dict[str, Any]) -> DriftModel:
         structure,
         structure.split(flat),
         np.reshape(saved.errors, structure.shapes["features"]),
+        saved.shared,
+        saved.habits,
         saved.log_likelihood,
         saved.converged,
         saved.notes,

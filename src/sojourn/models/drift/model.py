@@ -1,18 +1,30 @@
 """A fitted model of the drift family."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from sojourn.core.arrays import Floats
+from sojourn.core.arrays import Floats, Ints
 from sojourn.core.graph import Graph
+from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
-from sojourn.kernels.drift.filtering import ACTIVITY, LEAVING, filter_users, new_forward_buffer
+from sojourn.kernels.drift.filtering import (
+    ACTIVITY,
+    LEAVING,
+    Tables,
+    filter_to_cutoffs,
+    filter_users,
+    new_forward_buffer,
+)
 from sojourn.models.drift.belief import DriftBelief
-from sojourn.models.drift.structure import Panel, Parameters, Structure, age_terms
+from sojourn.models.drift.habits import Habits
+from sojourn.models.drift.structure import Panel, Parameters, Structure
+from sojourn.models.interface import Query, sequences_of
 from sojourn.models.saved import header
+from sojourn.models.shared_odds import SharedOdds
 
+FORMAT_VERSION = 2
 # Few enough users that their arrays stay in the processor's cache.
 _BATCH = 4096
 
@@ -28,6 +40,8 @@ class DriftModel:
     parameters: Parameters
     errors: Floats
     """The standard errors of `parameters.features`."""
+    shared: SharedOdds
+    habits: Habits | None
     log_likelihood: float
     """It covers the activity and class of every period but each user's first, without the prior."""
     converged: bool
@@ -41,27 +55,45 @@ class DriftModel:
     def graph(self) -> Graph:
         return Graph(self.states, np.ones((2, 2), np.bool_), continuous=False)
 
+    def for_query(self, query: Query) -> Self:
+        """The model with its holidays and events on the dates that the query declares."""
+        return replace(self, shared=self.shared.knowing(query.calendar))
+
+    def shifted(self, shifts: Floats) -> Self:
+        """The model with these added to everyone's log odds, in the periods after the fit."""
+        series = self.shared.series.model_copy(update={"shifts": tuple(shifts.round(5).tolist())})
+        return replace(self, shared=self.shared.model_copy(update={"series": series}))
+
     def posterior(self, statistics: Statistics, past: bool = True) -> DriftBelief:
         """Filter each user's hidden level up to their last period.
 
         Without the `past`, a user's level is that of a newcomer who began in their last period.
         """
-        panel = Panel.of(statistics, self.structure)
-        hidden = self._filter(panel if past else panel.newcomers())[0]
-        return DriftBelief(
-            self.graph,
-            statistics.state,
-            statistics.key,
-            self.active,
-            self.structure,
-            self.parameters,
-            panel,
-            hidden,
+        sequences = sequences_of(statistics, self.structure.period)
+        if not past:
+            statistics = replace(statistics, sequences=sequences.last_periods())
+        panel, hidden, _ = self._filter(statistics, classes=True)
+        return DriftBelief(self, sequences.clock, panel, hidden, statistics.state, statistics.key)
+
+    def belief_at(
+        self, panel: Panel, sequences: Sequences, user: Ints, length: Ints
+    ) -> DriftBelief:
+        """The belief about each `user` of a panel, longest first, after `length` entries."""
+        structure, parameters = self.structure, self.parameters
+        tables = self._tables(panel, sequences)
+        users, prior = (
+            panel.users(parameters, panel.periods),
+            panel.prior(parameters, structure),
         )
+        forward = new_forward_buffer(panel.length.max(), structure.levels)
+        hidden = filter_to_cutoffs(tables, users, panel.days, prior, forward, user, length)
+        past = replace(panel[user], length=length)
+        state = np.where(past.days[past.offset + length - 1], self.active, 1 - self.active)
+        return DriftBelief(self, sequences.clock, past, hidden, state, user.astype(np.uint64))
 
     def score(self, statistics: Statistics) -> Floats:
         """(users,) log-likelihoods of the states alone, so that they compare across families."""
-        return self._filter(Panel.of(statistics, self.structure), classes=False)[1]
+        return self._filter(statistics, classes=False)[2]
 
     def effects(self) -> list[dict[str, Any]]:
         """What features multiply: the odds of being active, and those of leaving for good."""
@@ -87,7 +119,7 @@ class DriftModel:
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON for `load_drift`."""
-        return header(self) | {
+        return header(self, FORMAT_VERSION) | {
             "active": self.states[self.active],
             "effects": self.effects(),
             "structure": self.structure.model_dump(mode="json"),
@@ -95,26 +127,34 @@ class DriftModel:
                 name: part.ravel().tolist() for name, part in self.parameters._asdict().items()
             },
             "errors": self.errors.ravel().tolist(),
+            "shared": self.shared.model_dump(mode="json"),
+            "habits": self.habits and self.habits.model_dump(mode="json"),
         }
 
-    def _filter(self, panel: Panel, classes: bool = True) -> tuple[Floats, Floats]:
-        """(levels + 1, users) beliefs in the last period, and (users,) log-likelihoods."""
-        structure, parameters = self.structure, self.parameters
-        count = len(panel.length)
-        hidden, scores = np.empty((structure.levels + 1, count)), np.empty(count)
-        if not count:
-            return hidden, scores
+    def _tables(self, panel: Panel, sequences: Sequences) -> Tables:
+        """In a period that was not observed nobody can be seen active, so silence says nothing."""
         periods = panel.periods
-        design = structure.calendar.design(periods)
-        tables = structure.tables(parameters, design, age_terms(panel.ages))
+        shared_odds = np.exp(self.shared.table(sequences.clock, periods))
+        shared_odds *= ~np.isin(periods, sequences.unobserved)
+        return self.structure.tables(self.parameters, shared_odds, panel.ages)
+
+    def _filter(self, statistics: Statistics, classes: bool) -> tuple[Panel, Floats, Floats]:
+        """The panel, the last period's (levels + 1, users) beliefs, and (users,) scores."""
+        structure, parameters = self.structure, self.parameters
+        sequences = sequences_of(statistics, structure.period)
+        panel = Panel.of(statistics, structure, self.shared.rows(statistics))
+        hidden, scores = np.empty((structure.levels + 1, len(panel))), np.empty(len(panel))
+        if not len(panel):
+            return panel, hidden, scores
+        periods, tables = panel.periods, self._tables(panel, sequences)
         if not classes:
             tables = tables._replace(classes=np.ones_like(tables.classes))
         forward = new_forward_buffer(panel.length.max(), structure.levels)
-        for first in range(0, count, _BATCH):
+        for first in range(0, len(panel), _BATCH):
             rows = first + np.argsort(-panel.length[first : first + _BATCH], kind="stable")
             batch = panel[rows]
-            users = batch.users(parameters, periods[0])
-            beliefs, totals = batch.prior(parameters, structure.grid), np.zeros(len(rows))
+            users = batch.users(parameters, periods)
+            beliefs, totals = batch.prior(parameters, structure), np.zeros(len(rows))
             filter_users(tables, users, panel.days, 0, len(rows), beliefs, totals, forward)
             hidden[:, rows], scores[rows] = beliefs, totals
-        return hidden, scores
+        return panel, hidden, scores

@@ -1,7 +1,8 @@
 """The drift family's parameters, and the tables that kernels read in their place.
 
 A level is a hidden log odds of being active, on a fixed grid. The class of an active period says
-how many of its days were active. Age is the number of periods since signup.
+how many of its days were active. Age is the number of periods since signup. A cohort is the users
+whose first entry is in one period, and a burst is a run of periods with a spike of signups.
 """
 
 import math
@@ -12,20 +13,26 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, Field
 
-from sojourn.core.arrays import Array, Floats, Ints
+from sojourn.core.arrays import Array, Floats, Ints, Keys
 from sojourn.core.statistics import Statistics
 from sojourn.kernels.drift.filtering import CLASSES, DOWN, UP, Tables, Users
-from sojourn.models.drift.shared_terms import SharedTerms
+from sojourn.kernels.drift.merging import fingerprints
 from sojourn.models.features import Encoding
 from sojourn.models.interface import sequences_of
+from sojourn.models.knots import knot_columns
 
 # The levels are log odds of activity, this far apart and counted down from the highest.
 SPACING = 1.2
 HIGHEST = 6.0
 # A period's class is how many of these its count of active days reaches.
 CLASS_BOUNDS = (1, 2, 3, 5)
+# The steady level has as many active days as a level with these log odds.
+_STEADY_DEPTH = -3.0
+ORIGIN_TERMS = 6
 # Rows of `Panel.origin`.
 _INTERCEPT, _STARTS_SILENT, _LOG_AGE = 0, 2, 4
+
+_Period = Annotated[int, Field(gt=-(2**62), lt=2**62)]
 
 
 class Parameters(NamedTuple):
@@ -38,17 +45,17 @@ class Parameters(NamedTuple):
     absent: Floats
     """(2,) having left already, if the first period is silent: an intercept, and by log age."""
     moves: Floats
-    """(3, level terms): down, up and leaving, against staying."""
+    """(3, levels): down, up and leaving, against staying."""
     ageing: Floats
-    """(3, age terms): on activity, drifting and leaving."""
+    """(3, age knots): on activity, drifting and leaving."""
     momentum: Floats
     """(1,) on activity, after an active period."""
     classes: Floats
     """(classes,) going beyond each class but the last; then the slope of these on the level."""
     features: Floats
     """(3, columns): on activity, drifting and leaving."""
-    calendar: Floats
-    """(columns,) on activity."""
+    shared: Floats
+    """(period knots,) on activity. Only a fit has any: a fitted model has `SharedOdds` instead."""
 
     def flat(self) -> Floats:
         return np.concatenate([part.ravel() for part in self])
@@ -57,32 +64,42 @@ class Parameters(NamedTuple):
 class Structure(BaseModel, frozen=True):
     """The sizes and encodings of a model, which are settled before its parameters are fitted."""
 
+    period: str | float
     levels: Annotated[int, Field(ge=2, le=32)]
     classes: Annotated[int, Field(ge=1, le=CLASSES)]
-    calendar: SharedTerms
+    doublings: Annotated[int, Field(ge=1, le=62)]
+    """Curves in age have a knot at each power of two up to this one."""
+    cohort_knots: Annotated[tuple[_Period, ...], Field(max_length=100)] = ()
+    """Periods at which the mean first level has a knot. Later cohorts are like the last."""
+    bursts: Annotated[tuple[tuple[_Period, _Period], ...], Field(max_length=100)] = ()
+    """The first period of each, and the one after its last. Each has a first level of its own."""
+    period_knots: Annotated[tuple[_Period, ...], Field(max_length=100)] = ()
+    tail: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """What any first level's weight gains, beside the likeliest's, so that none is ruled out."""
+    has_steady_level: bool = False
+    """Whether the highest level is for those who come every period, but on few of its days."""
     encoding: Encoding
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each field of `Parameters`, in the order of the flat vector."""
-        calendar = self.calendar
         return {
-            "first": (5,),
+            "first": (ORIGIN_TERMS + len(self.cohort_knots) + len(self.bursts),),
             "spread": (1,),
             "absent": (2,),
-            "moves": (3, len(self.level_terms)),
-            "ageing": (3, age_terms(1).shape[1]),
+            "moves": (3, self.levels),
+            "ageing": (3, self.doublings + 1),
             "momentum": (1,),
             "classes": (self.classes,),
             "features": (3, self.encoding.columns - 1),
-            "calendar": (calendar.shocks + calendar.weekdays + 2 * calendar.harmonics,),
+            "shared": (len(self.period_knots),),
         }
 
     @property
     def size(self) -> int:
         return sum(map(math.prod, self.shapes.values()))
 
-    def split(self, flat: Floats) -> Parameters:
+    def split(self, flat: Array) -> Parameters:
         """Cut the first axis of `flat` into parameters, which are views of it."""
         parts, start = {}, 0
         for name, shape in self.shapes.items():
@@ -91,16 +108,15 @@ class Structure(BaseModel, frozen=True):
             start = end
         return Parameters(**parts)
 
-    @property
+    @cached_property
     def grid(self) -> Floats:
         """(levels,) log odds of activity."""
         return HIGHEST - SPACING * np.arange(self.levels)[::-1]
 
-    @property
-    def level_terms(self) -> Floats:
-        """(terms, levels): what the log weights of moves are linear in."""
-        centred = (self.grid + 2) / 2
-        return np.array([np.ones(self.levels), centred])
+    @cached_property
+    def class_grid(self) -> Floats:
+        """(levels,) the log odds by which each level's active periods get their class."""
+        return np.append(self.grid[:-1], _STEADY_DEPTH) if self.has_steady_level else self.grid
 
     @property
     def class_of(self) -> Ints:
@@ -110,29 +126,29 @@ class Structure(BaseModel, frozen=True):
 
     def beyond(self, parameters: Parameters) -> Floats:
         """(classes, levels): the chance of a higher class, having reached each."""
-        odds = np.exp(parameters.classes[:-1, None] + parameters.classes[-1] * self.grid)
+        odds = np.exp(parameters.classes[:-1, None] + parameters.classes[-1] * self.class_grid)
         return np.vstack([odds / (1 + odds), np.zeros(self.levels)])
 
-    def tables(self, parameters: Parameters, periods: Floats, ages: Floats) -> Tables:
-        """The kernels' tables. `periods` is from `SharedTerms.design`, `ages` from `age_terms`."""
+    def tables(self, parameters: Parameters, shared_odds: Floats, ages: int) -> Tables:
+        """The kernels' tables, for the (groups, periods) `shared_odds` and that many ages."""
         odds, moves = np.zeros(self.levels + 2), np.zeros((3, self.levels + 2))
         odds[1:-1] = np.exp(self.grid)
-        moves[:, 1:-1] = np.exp(parameters.moves @ self.level_terms)
+        moves[:, 1:-1] = np.exp(parameters.moves)
         moves[DOWN, 1] = moves[UP, -2] = 0
         beyond = self.beyond(parameters)
         classes = np.ones((self.levels + 2, CLASSES))
         classes[1:-1, : self.classes] = (1 - beyond).T
         classes[1:-1, 1 : self.classes] *= beyond[:-1].cumprod(axis=0).T
         momentum = np.exp(parameters.momentum[0])
-        calendar = np.exp(periods @ parameters.calendar)
-        ageing = np.exp(ages @ parameters.ageing.T)
-        return Tables(odds, moves, classes, self.class_of, momentum, calendar, ageing)
+        knots = np.arange(self.doublings + 1)
+        curves = [np.interp(log_ages(ages), knots, curve) for curve in parameters.ageing]
+        ageing = np.exp(np.column_stack(curves))
+        return Tables(odds, moves, classes, self.class_of, momentum, shared_odds.ravel(), ageing)
 
 
-def age_terms(ages: int) -> Floats:
-    """(ages, 2): a constant and log age, from age 0, which is never scored."""
-    age = np.maximum(np.arange(ages), 1.0)
-    return np.column_stack([np.ones(ages), np.log(age)])
+def log_ages(ages: int) -> Floats:
+    """(ages,) logarithms to base two, from age 0, which is never scored."""
+    return np.log2(np.maximum(np.arange(ages), 1.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,58 +157,61 @@ class Panel:
 
     days: Ints
     """(entries,) active days in each period. A user has `length` entries from `offset` on."""
-    class_of: Ints
+    events: Ints
+    """(entries,) distinct times with an event."""
     offset: Ints
     length: Ints
     first: Ints
     """The period of each user's first entry."""
     age: Ints
     """Each user's age in their first period."""
+    group: Ints
+    """Each user's row of the shared odds."""
     features: Floats
     """(columns, users) encoded features, without an intercept."""
+    origin: Floats
+    """(terms, users) what the mean of the first level is linear in.
+
+    The terms are a constant, the first period's class above the lowest, whether that period was
+    silent, whether signup came before it, log(1 + age), the doublings of its events per active day,
+    the weight of each cohort knot, and whether it was in each burst.
+    """
 
     @classmethod
-    def of(cls, statistics: Statistics, structure: Structure) -> Self:
-        sequences = sequences_of(statistics, structure.calendar.period)
+    def of(cls, statistics: Statistics, structure: Structure, group: Ints) -> Self:
+        sequences = sequences_of(statistics, structure.period)
         # Kernels are compiled for writable arrays, and one read from storage is not.
         days = np.require(sequences.days, np.uint8, ["C", "W"])
-        offset = sequences.offsets[:-1].copy()
-        length, age = np.diff(sequences.offsets), sequences.first - sequences.signup
+        events = days if sequences.events is None else sequences.events
+        offset, first = sequences.offsets[:-1].copy(), sequences.first
+        length, age = np.diff(sequences.offsets), first - sequences.signup
+
+        seen = structure.class_of[days[offset]]
+        depth = np.floor(np.log2(np.maximum(events[offset] / np.maximum(days[offset], 1), 1)))
+        terms: list[Array] = [np.ones(len(age)), np.maximum(seen, 1) - 1, seen == 0, age > 0]
+        terms += [np.log1p(age), depth]
+        if structure.cohort_knots:
+            terms += list(knot_columns(first, np.array(structure.cohort_knots)))
+        terms += [(start <= first) & (first < end) for start, end in structure.bursts]
         features = structure.encoding.design(statistics)[1:]
-        return cls(days, structure.class_of, offset, length, sequences.first, age, features)
+        return cls(days, events, offset, length, first, age, group, features, np.array(terms))
+
+    def __len__(self) -> int:
+        return len(self.length)
 
     def __getitem__(self, users: Ints) -> Self:
-        arrays: tuple[Array, ...] = self.offset, self.length, self.first, self.age, self.features
-        chosen = (array.take(users, axis=-1) for array in arrays)
-        return type(self)(self.days, self.class_of, *chosen)
+        names = "offset", "length", "first", "age", "group", "features", "origin"
+        return replace(self, **{name: getattr(self, name).take(users, axis=-1) for name in names})
 
-    def newcomers(self) -> Self:
-        """The same users, had they signed up in their last period."""
-        elapsed = self.length - 1
-        return replace(
-            self,
-            offset=self.offset + elapsed,
-            length=np.ones_like(self.age),
-            first=self.first + elapsed,
-            age=np.zeros_like(self.age),
-        )
-
-    @cached_property
-    def origin(self) -> Floats:
-        """(5, users) the terms that the mean of the first level is linear in.
-
-        They are a constant, the first period's class above the lowest, whether that period was
-        silent, whether signup came before it, and log(1 + age).
-        """
-        seen, age = self.class_of[self.days[self.offset]], self.age
-        return np.array(
-            [np.ones(len(age)), np.maximum(seen, 1) - 1, seen == 0, age > 0, np.log1p(age)]
-        )
+    @property
+    def last(self) -> Ints:
+        """The period of each user's last entry."""
+        return self.first + self.length - 1
 
     @property
     def periods(self) -> Ints:
         """Every period from the first entry of any user to the last."""
-        return np.arange(self.first.min(), (self.first + self.length).max())
+        return np.arange(self.first.min(), self.last.max() + 1)
 
     @property
     def ages(self) -> int:
@@ -204,18 +223,24 @@ class Panel:
         """(2, users) the terms of `Parameters.absent`; zero for users who began active."""
         return self.origin[[_INTERCEPT, _LOG_AGE]] * self.origin[_STARTS_SILENT]
 
-    def users(self, parameters: Parameters, since: int) -> Users:
-        """The users as kernels read them, with periods counted from `since`."""
+    def fingerprints(self, structure: Structure) -> Keys:
+        """(users,) hashes, which are equal for users whom the levels cannot tell apart."""
+        traits = np.vstack([self.first, self.group, self.origin, self.features]).view(np.uint64)
+        return fingerprints(self.days, structure.class_of, self.offset, self.length, traits)
+
+    def users(self, parameters: Parameters, periods: Ints) -> Users:
+        """The users as kernels read them, beside shared odds that cover these `periods`."""
         traits = np.exp(parameters.features @ self.features)
-        return Users(self.offset, self.length, self.first - since, self.age, traits)
+        period = self.group * len(periods) + self.first - periods[0]
+        return Users(self.offset, self.length, period, self.age, traits)
 
     def distances(self, parameters: Parameters, grid: Floats) -> Floats:
         """(levels, users) each level's distance from the first level's mean, in deviations."""
         return (grid[:, None] - parameters.first @ self.origin) / np.exp(parameters.spread)
 
-    def prior(self, parameters: Parameters, grid: Floats) -> Floats:
+    def prior(self, parameters: Parameters, structure: Structure) -> Floats:
         """(levels + 1, users) the distribution of the first level, ending with having left."""
-        squares = self.distances(parameters, grid) ** 2
-        weights = np.exp((squares.min(axis=0) - squares) / 2)
+        squares = self.distances(parameters, structure.grid) ** 2
+        weights = np.exp((squares.min(axis=0) - squares) / 2) + structure.tail
         absent = self.origin[_STARTS_SILENT] / (1 + np.exp(-parameters.absent @ self.absence_terms))
         return np.vstack([weights * ((1 - absent) / weights.sum(axis=0)), absent])

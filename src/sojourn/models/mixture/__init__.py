@@ -7,7 +7,7 @@ from sojourn.models.family import Capability, Family
 MIXTURE = Family(
     name="mixture",
     evidence="counts",
-    supports=frozenset(Capability) - {Capability.NETWORK},
+    supports=frozenset(Capability) - {Capability.NETWORK, Capability.CALENDAR},
     fitter="sojourn.models.mixture.fit.entry:fit_training",
     loader="sojourn.models.mixture.loading:load_mixture",
 )

@@ -32,7 +32,7 @@ def anniversary_kinds(clock: Clock, first: int, periods: int, durations: int) ->
     if clock.period in ("day", "week"):
         # Each chunk of users asks for much the same table, and rounding up makes it the same.
         rounded = -(-durations // _ROUNDING) * _ROUNDING
-        return _by_date(clock.period, first, periods, rounded)[:, :durations].copy()
+        return _by_date(clock, first, periods, rounded)[:, :durations].copy()
     kinds = np.zeros(durations + 1, np.uint8)
     if clock.period in ("month", "quarter"):
         year = round(PERIODS_PER_YEAR[str(clock.period)])
@@ -45,10 +45,9 @@ def anniversary_kinds(clock: Clock, first: int, periods: int, durations: int) ->
 
 
 @lru_cache(maxsize=4)
-def _by_date(unit: str, first: int, periods: int, durations: int) -> Ints:
+def _by_date(clock: Clock, first: int, periods: int, durations: int) -> Ints:
     """`anniversary_kinds` for days or weeks, where monthly dates fall at uneven durations."""
-    clock = Clock(unit, None)
-    length = 1 if unit == "day" else 7
+    length = 1 if clock.period == "day" else 7
     start = np.arange(first - durations, first + periods)[:, None]
     turn = np.arange(1, durations * length // 28 + 2)
     cycle = np.where(turn % 12, turn == 1, 2 + (turn == 12))

@@ -7,6 +7,7 @@ import numpy as np
 
 from sojourn.core.arrays import Array, Bools, Floats, Ints, Keys
 from sojourn.core.graph import Graph
+from sojourn.core.time import Clock
 from sojourn.kernels.renewal.forecast import (
     CURRENT,
     LATER,
@@ -26,6 +27,7 @@ class RenewalBelief(SteppedBelief):
     """The spell that each of some users is in, and the log odds that their history adds."""
 
     regressions: Regressions
+    clock: Clock
     starts: Starts
     key: Keys
     periods_seen: Ints
@@ -38,7 +40,7 @@ class RenewalBelief(SteppedBelief):
     def propagate(self, steps: int, final: Bools) -> Floats:
         out = np.empty((len(self), steps, len(final)))
         if out.size:
-            chain, starts = self.regressions.chain(self.starts, steps)
+            chain, starts = self.regressions.chain(self.clock, self.starts, steps)
             order = np.argsort(starts.period, kind="stable")
             propagate_spells(chain, starts, order, final, new_workspace(chain, steps), out)
         return out
@@ -46,7 +48,7 @@ class RenewalBelief(SteppedBelief):
     def simulate(self, steps: int, seed: int) -> Ints:
         out = np.empty((len(self), steps), np.uint8)
         if out.size:
-            chain, starts = self.regressions.chain(self.starts, steps)
+            chain, starts = self.regressions.chain(self.clock, self.starts, steps)
             simulate_spells(chain, starts, self.key.copy(), np.uint64(seed), out)
         return out
 
@@ -63,7 +65,9 @@ class RenewalBelief(SteppedBelief):
     def __getitem__(self, users: Array | slice) -> Self:
         chosen = np.arange(len(self))[users]
         starts = Starts._make(field.take(chosen, axis=-1) for field in self.starts)
-        return type(self)(self.regressions, starts, self.key[chosen], self.periods_seen[chosen])
+        return replace(
+            self, starts=starts, key=self.key[chosen], periods_seen=self.periods_seen[chosen]
+        )
 
     def columns(self) -> dict[str, Array]:
         duration = self.starts.duration

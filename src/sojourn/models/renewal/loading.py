@@ -7,12 +7,10 @@ from pydantic import Field, model_validator
 
 from sojourn.core.graph import Graph
 from sojourn.core.limits import MAX_STATES
-from sojourn.models.renewal.model import RenewalModel
-from sojourn.models.renewal.terms import Stick, Terms
+from sojourn.models.renewal.model import FORMAT_VERSION, RenewalModel
+from sojourn.models.renewal.terms import MAX_COEFFICIENT, Stick, Terms
+from sojourn.models.renewal.version_1 import upgrade
 from sojourn.models.saved import Header, parse_saved
-
-_MAX_COEFFICIENT = 80
-"""In log odds. It is bounded because odds are held in single precision."""
 
 
 class _Saved(Header):
@@ -44,13 +42,16 @@ class _Saved(Header):
         watched_counts = {(stick.source, len(stick.watched)) for stick in self.sticks}
         if len(watched_counts) > len({stick.source for stick in self.sticks}):
             raise ValueError("a state's sticks do not watch as many states as each other")
+        shared = [stick.shared for stick in self.sticks if stick.shared]
+        if len({(odds.split, odds.groups) for odds in shared}) > 1:
+            raise ValueError("its sticks do not have the same groups as each other")
         for stick in self.sticks:
             widths = self.terms.widths(stick)
             sizes = {block: len(values) for block, values in stick.coefficients.items()}
             if not sizes.items() <= widths.items() or len(stick.errors) != sizes.get("features", 0):
                 raise ValueError("coefficients are not those that its terms call for")
             if any(
-                abs(value) > _MAX_COEFFICIENT
+                abs(value) > MAX_COEFFICIENT
                 for block in stick.coefficients.values()
                 for value in block
             ):
@@ -60,7 +61,9 @@ class _Saved(Header):
 
 def load_renewal(content: dict[str, Any]) -> RenewalModel:
     """The inverse of `RenewalModel.to_dict`. Keys that it does not know are ignored."""
-    saved = parse_saved(_Saved, content)
+    if content.get("format_version") == 1:
+        content = upgrade(content)
+    saved = parse_saved(_Saved, content, FORMAT_VERSION)
     allowed = np.array(
         [[state in row for state in range(len(saved.states))] for row in saved.allowed]
     )

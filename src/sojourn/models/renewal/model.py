@@ -2,20 +2,21 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from sojourn.core.arrays import Floats
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
-from sojourn.models.interface import rule_out, sequences_of
+from sojourn.models.interface import Query, rule_out, sequences_of
 from sojourn.models.renewal.belief import RenewalBelief
 from sojourn.models.renewal.moves import Moves
 from sojourn.models.renewal.regressions import Regressions
-from sojourn.models.renewal.terms import Stick, Terms
+from sojourn.models.renewal.terms import Stick, Terms, group_rows
 from sojourn.models.saved import header
 
+FORMAT_VERSION = 2
 _BATCH_ROWS = 50_000
 
 
@@ -36,24 +37,26 @@ class RenewalModel:
     def family(self) -> str:
         return "renewal"
 
+    def for_query(self, query: Query) -> Self:
+        """The model with its holidays and events on the dates that the query declares."""
+        sticks = tuple(
+            stick.model_copy(update={"shared": stick.shared.knowing(query.calendar)})
+            if stick.shared
+            else stick
+            for stick in self.sticks
+        )
+        return replace(self, sticks=sticks)
+
     def posterior(self, statistics: Statistics, past: bool = True) -> RenewalBelief:
         """Without their `past`, users count as having just arrived in their current state."""
+        sequences = sequences_of(statistics, self.terms.period)
         if not past:
-            sequences = sequences_of(statistics, self.terms.period)
-            last, period = sequences.offsets[1:] - 1, sequences.end - 1
-            newcomers = replace(
-                sequences,
-                first=period,
-                signup=period,
-                offsets=np.arange(len(last) + 1),
-                states=sequences.states[last],
-                days=sequences.days[last],
-                amounts=None,
-            )
-            statistics = replace(statistics, sequences=newcomers)
-        starts = self._regressions.starts(statistics)
-        periods_seen = np.diff(sequences_of(statistics, self.terms.period).offsets)
-        return RenewalBelief(self._regressions, starts, statistics.key, periods_seen)
+            sequences = sequences.last_periods()
+        starts = self._regressions.starts(replace(statistics, sequences=sequences))
+        periods_seen = np.diff(sequences.offsets)
+        return RenewalBelief(
+            self._regressions, sequences.clock, starts, statistics.key, periods_seen
+        )
 
     def score(self, statistics: Statistics) -> Floats:
         """(users,) log-likelihoods, each move forecast from the period before it."""
@@ -61,16 +64,20 @@ class RenewalModel:
         if not len(statistics):
             return scores
         moves = Moves.of(statistics, self.terms)
+        group = group_rows(self.sticks, statistics)
+        clock, periods = moves.sequences.clock, moves.periods
         for stick in self.sticks:
             faced = np.isin(moves.target, (stick.target, *stick.rivals))
             entries = np.flatnonzero(faced & (moves.source == stick.source))
+            shared = stick.shared.table(clock, periods) if stick.shared else None
             for first in range(0, len(entries), _BATCH_ROWS):
                 batch = entries[first : first + _BATCH_ROWS]
                 columns = moves.columns(stick, batch, np.zeros_like(batch))
-                odds = sum(
-                    stick.effect(block, values).astype(np.float64)
-                    for block, values in columns.items()
-                )
+                odds = np.zeros(len(batch))
+                for block, values in columns.items():
+                    odds += stick.effect(block, values)
+                if shared is not None:
+                    odds += shared[group[moves.user[batch]], moves.when[batch]]
                 against = np.where(moves.target[batch] == stick.target, -odds, odds)
                 np.subtract.at(scores, moves.user[batch], np.logaddexp(0, against))
         return rule_out(scores, statistics, self.graph)
@@ -92,7 +99,7 @@ class RenewalModel:
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON for `load_renewal`."""
-        return header(self) | {
+        return header(self, FORMAT_VERSION) | {
             "allowed": [np.flatnonzero(targets).tolist() for targets in self.graph.allowed],
             "effects": self.effects(),
             "terms": self.terms.model_dump(mode="json"),

@@ -10,7 +10,15 @@ from sojourn.core.sequences import Sequences
 from sojourn.core.statistics import Statistics
 from sojourn.models.interface import sequences_of
 from sojourn.models.renewal.anniversaries import COLUMNS, LEVEL, anniversary_kinds
-from sojourn.models.renewal.terms import HISTORY, UNDATED, Block, Stick, Terms, history_columns
+from sojourn.models.renewal.terms import (
+    HISTORY,
+    UNDATED,
+    Block,
+    Stick,
+    Terms,
+    history_columns,
+    silent_column,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,16 +29,20 @@ class Moves:
     sequences: Sequences
     size: int
     """The number of states."""
+    weights: Floats
+    """(users,) how many users each stands for."""
     features: Floats
     """(columns, users) encoded features. The arrays below are (entries,)."""
     user: Ints
     source: Ints
-    """`size` at a user's last entry, which no move follows."""
+    """`size` if no move was observed: at a user's last entry, and in or just after an outage."""
     target: Ints
     duration: Ints
     """Periods spent in the source, this entry included, or `UNDATED`."""
     kind: Ints
     """The kind of anniversary on which the move falls, as `anniversaries` numbers them."""
+    when: Ints
+    """The period that the move is into, as an index of `periods`."""
 
     @classmethod
     def of(cls, statistics: Statistics, terms: Terms) -> Self:
@@ -42,15 +54,42 @@ class Moves:
         lengths = np.diff(ends, prepend=0)
         duration = np.arange(1, len(states) + 1) - np.repeat(ends - lengths, lengths)
         first, longest = int(sequences.first.min()), int(lengths.max())
+        when = sequences.period - first
         kinds = anniversary_kinds(
-            terms.clock, first + 1, int(sequences.end.max()) - first, longest + 1
+            sequences.clock, first + 1, int(sequences.end.max()) - first, longest + 1
         )
-        kind = kinds.take((sequences.period - first) * (longest + 1) + duration)
+        kind = kinds.take(when * (longest + 1) + duration)
+        if sequences.unobserved:
+            # The period after an outage shows all the moves that were made during it.
+            unknown = np.add.outer(sequences.unobserved, [0, 1])
+            source[np.isin(first + 1 + when, unknown)] = size
         features = terms.encoding.design(statistics)[1:].astype(np.float32)
         dated = cls(
-            terms, sequences, size, features, sequences.user, source, target, duration, kind
+            terms,
+            sequences,
+            size,
+            statistics.weights,
+            features,
+            sequences.user,
+            source,
+            target,
+            duration,
+            kind,
+            when,
         )
         return dated.under(terms)
+
+    @property
+    def periods(self) -> Ints:
+        """The consecutive periods that moves are into, and then that of horizon 1."""
+        return np.arange(self.sequences.first.min(), self.sequences.end.max()) + 1
+
+    def counts(self, weighted: bool) -> Floats:
+        """(states, states) the observed moves, in the sample or among the users it stands for."""
+        pairs = self.source.astype(np.int64) * self.size + self.target
+        weights = self.weights[self.user] if weighted else None
+        counts = np.bincount(pairs, weights, self.size * (self.size + 1))
+        return counts.reshape(-1, self.size)[:-1].astype(np.float64)
 
     def under(self, terms: Terms) -> Self:
         """The same moves, with no duration or anniversary in spells that `terms` leaves undated."""
@@ -88,10 +127,10 @@ class Moves:
             "duration": terms.curve(duration),
             "anniversary": COLUMNS.astype(np.float32)[:, kind],
             "age": terms.curve(period - sequences.signup[user]),
-            **terms.seasons(period),
             "features": features,
             "plans": np.vstack([features * (LEVEL[kind] == level) for level in (1, 2)]),
             **{block: history * factor for block, factor in zip(HISTORY, factors, strict=True)},
+            "silent": silent_column(past) * ~later,
             "spikes": spike_columns(stick, duration),
         }
 

@@ -1,6 +1,6 @@
 """All the sticks' regressions at once, as the tables that the forecast's kernels read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import get_args
@@ -10,6 +10,7 @@ import numpy as np
 from sojourn.core.arrays import Floats, Ints
 from sojourn.core.graph import Graph
 from sojourn.core.statistics import Statistics
+from sojourn.core.time import Clock
 from sojourn.kernels.renewal.forecast import (
     CURRENT,
     LATER,
@@ -28,8 +29,10 @@ from sojourn.models.renewal.terms import (
     Block,
     Stick,
     Terms,
+    group_rows,
     history_columns,
     linear_predictor,
+    silent_column,
 )
 
 
@@ -40,6 +43,8 @@ class Regressions:
     graph: Graph
     terms: Terms
     sticks: tuple[Stick, ...]
+    _latest_shared: dict[tuple[Clock, int, int], Floats] = field(default_factory=dict)
+    """The last result of `_shared_odds`, which most chunks of users ask for again."""
 
     def starts(self, statistics: Statistics) -> Starts:
         """Each user's current spell, and the log odds that their history and features add."""
@@ -54,15 +59,16 @@ class Regressions:
                 history = history_columns(self.sticks[first:last], past, past.counts[source])
                 weigh_history(self._history[first:last], history, odds[first:last])
         lasting = self._effect("intercept", design[:1]) + self._effect("features", features)
-        odds[:, CURRENT] += lasting
+        odds[:, CURRENT] += lasting + self._effect("silent", silent_column(past))
         odds[:, LATER] += lasting
         for level, plans in enumerate(np.split(self._coefficients["plans"], 2, axis=1)):
             odds[:, SHORT_CYCLE + level] = linear_predictor(plans, features)
         state, _, duration, _ = past.spells.astype(np.int64)
         duration[self.terms.is_undated(sequences.first, end - sequences.first, duration)] = UNDATED
-        return Starts(state, duration, end - sequences.signup, end, odds)
+        group = group_rows(self.sticks, statistics)
+        return Starts(state, duration, end - sequences.signup, end, group, odds)
 
-    def chain(self, starts: Starts, steps: int) -> tuple[Chain, Starts]:
+    def chain(self, clock: Clock, starts: Starts, steps: int) -> tuple[Chain, Starts]:
         """The tables that these users need, and the users with their periods as rows of them."""
         terms, first = self.terms, int(starts.period.min())
         periods = np.arange(first, starts.period.max() + steps)
@@ -74,9 +80,6 @@ class Regressions:
                 stick.spikes, self._coefficients["spikes"][index], strict=False
             ):
                 duration[index, spike : spike + 1] += value
-        season = np.zeros((len(self.sticks), len(periods)), np.float32)
-        for block, columns in terms.seasons(periods).items():
-            season += self._effect(block, columns)
         chain = Chain(
             self._bounds,
             np.array([stick.target for stick in self.sticks], np.int64),
@@ -84,12 +87,26 @@ class Regressions:
             _factors(duration),
             _factors(self._effect("anniversary", COLUMNS)),
             self._effect("age", terms.curve(ages)).T.copy(),
-            season.T.copy(),
+            self._shared_odds(clock, periods),
             terms.fade(np.arange(steps)),
-            anniversary_kinds(terms.clock, first, len(periods), len(durations)),
+            anniversary_kinds(clock, first, len(periods), len(durations)),
             LEVEL,
         )
         return chain, starts._replace(period=starts.period - first)
+
+    def _shared_odds(self, clock: Clock, periods: Ints) -> Floats:
+        """(groups + 1, periods, sticks) log odds in consecutive periods."""
+        key = clock, int(periods[0]), len(periods)
+        odds = self._latest_shared.get(key)
+        if odds is None:
+            groups = max((len(s.shared.groups) for s in self.sticks if s.shared), default=0)
+            odds = np.zeros((groups + 1, len(periods), len(self.sticks)), np.float32)
+            for index, stick in enumerate(self.sticks):
+                if stick.shared:
+                    odds[:, :, index] = stick.shared.table(clock, periods)
+            self._latest_shared.clear()
+            self._latest_shared[key] = odds
+        return odds
 
     def _effect(self, block: Block, columns: Floats) -> Floats:
         """(sticks, rows) log odds."""

@@ -3,7 +3,8 @@
 For each state, one logistic regression predicts whether the user makes the commonest move (usually
 staying), and further ones predict which of the others. Each is called a stick, as in
 stick-breaking. Its columns come in named blocks. "duration" is time in the current spell, "age" is
-time since signup, and "plans" are features that act only on anniversaries.
+time since signup, and "plans" are features that act only on anniversaries. The date acts through
+the stick's shared odds, which are added to the regression.
 
 Arrays of columns are (columns, rows).
 """
@@ -17,12 +18,12 @@ from pydantic import BaseModel, Field, FiniteFloat
 from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.core.limits import MAX_PERIODS
 from sojourn.core.sequences import Sequences
-from sojourn.core.time import Clock
+from sojourn.core.statistics import Statistics
 from sojourn.kernels.regression import linear
 from sojourn.kernels.renewal.past import Past, recall
-from sojourn.models.calendar import month_columns, shows_seasons, shows_weekdays, weekday_columns
 from sojourn.models.features import Encoding
 from sojourn.models.renewal.anniversaries import COLUMNS
+from sojourn.models.shared_odds import SharedOdds
 
 Block = Literal[
     "intercept",
@@ -30,14 +31,13 @@ Block = Literal[
     "spikes",
     "anniversary",
     "age",
-    "weekday",
-    "month",
     "features",
     "plans",
     "current",
     "current_fading",
     "later",
     "later_fading",
+    "silent",
 ]
 HISTORY: tuple[Block, ...] = ("current", "current_fading", "later", "later_fading")
 """The blocks of a user's history: a lasting and a fading effect on the spell that is current at the
@@ -46,6 +46,8 @@ WATCHED = 4
 """The most states that a stick watches."""
 UNDATED = 0
 """The duration of a spell whose start is unknown. It never ages, and has no anniversaries."""
+MAX_COEFFICIENT = 80
+"""In log odds. It is bounded because odds are held in single precision."""
 
 # A block of history has this many columns, and then more for each watched state.
 _SHARED_HISTORY = 9
@@ -83,12 +85,19 @@ class Stick(BaseModel, frozen=True):
     """Log odds. A block that is left out has no effect."""
     errors: tuple[FiniteFloat, ...] = ()
     """The standard errors of the block "features"."""
+    shared: SharedOdds | None = None
+    """The log odds that each period adds for everyone, unless the stick has too few events."""
 
     def effect(self, block: Block, columns: Floats) -> Floats:
         """(rows,) the log odds that one block adds, given its columns."""
         if block not in self.coefficients:
             return np.zeros(columns.shape[1], np.float32)
         return linear_predictor(np.array([self.coefficients[block]]), columns)[0]
+
+
+def group_rows(sticks: Sequence[Stick], users: Statistics) -> Ints:
+    """(users,) each one's row in the tables of shared odds, which all have the same groups."""
+    return next((stick.shared for stick in sticks if stick.shared), SharedOdds()).rows(users)
 
 
 def linear_predictor(coefficients: Floats, columns: Floats) -> Floats:
@@ -102,8 +111,6 @@ class Terms(BaseModel, frozen=True):
     period: Literal["day", "week", "month", "quarter", "year"] | float
     doublings: Annotated[int, Field(ge=1, le=24)]
     """Curves in duration and age have a knot at each power of two, and are flat after the last."""
-    weekdays: bool
-    months: bool
     encoding: Encoding
     undated: Annotated[int, Field(ge=-(2**62), le=2**62)] | None = None
     """The log's first period, if the spells seen then had begun at unknown earlier times."""
@@ -111,19 +118,11 @@ class Terms(BaseModel, frozen=True):
     @classmethod
     def learn(cls, sequences: Sequences, encoding: Encoding) -> Self:
         """Choose the terms that a log is long enough to estimate."""
-        clock = sequences.clock
-        span = int(sequences.end.max() - sequences.first.min())
         return cls(
-            period=clock.period,
+            period=sequences.clock.period,
             doublings=max(int(np.diff(sequences.offsets).max() - 1).bit_length(), 1),
-            weekdays=shows_weekdays(clock, span - 1),
-            months=shows_seasons(clock, span),
             encoding=encoding,
         )
-
-    @property
-    def clock(self) -> Clock:
-        return Clock(self.period, None)
 
     @property
     def time_scales(self) -> TimeScales:
@@ -138,10 +137,9 @@ class Terms(BaseModel, frozen=True):
             "spikes": len(stick.spikes),
             "anniversary": len(COLUMNS),
             "age": self.doublings,
-            "weekday": 7 * self.weekdays,
-            "month": 12 * self.months,
             "features": features,
             "plans": 2 * features,
+            "silent": 1,
             **dict.fromkeys(HISTORY, _SHARED_HISTORY + _PER_WATCHED * len(stick.watched)),
         }
 
@@ -159,15 +157,6 @@ class Terms(BaseModel, frozen=True):
         """What is left of the fading effects of history: 1 at step 0, which is horizon 1."""
         return 1 / (1 + step / self.time_scales.short)
 
-    def seasons(self, period: Ints) -> dict[Block, Floats]:
-        """The columns of the weekday and the month, for those of the two that the model has."""
-        columns: dict[Block, Floats] = {}
-        if self.weekdays:
-            columns["weekday"] = weekday_columns(period, first=3).astype(np.float32)
-        if self.months:
-            columns["month"] = month_columns(self.clock, period).astype(np.float32)
-        return columns
-
     def past(
         self, sequences: Sequences, users: Ints, cuts: Ints, sources: range, size: int
     ) -> Past:
@@ -182,6 +171,14 @@ class Terms(BaseModel, frozen=True):
         begins = sequences.offsets[users]
         recall(sequences.states, sequences.days, begins, cuts, sources.start, memory, past)
         return past
+
+
+def silent_column(past: Past) -> Floats:
+    """(1, rows) whether a user had no event in the cut-off's period.
+
+    In a log with a row for each user and period, that marks those whose rows have stopped.
+    """
+    return (past.days[:1] == 0).astype(np.float32)
 
 
 def history_columns(sticks: Sequence[Stick], past: Past, counts: Floats) -> Floats:

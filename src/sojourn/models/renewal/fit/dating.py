@@ -24,7 +24,10 @@ def date_spells(moves: Moves) -> Moves:
     shape = 2, 2, moves.size + 1, _LONGEST + 1, len(LEVEL)
     group = (2 * (moves.source != moves.target) + moves.undated(terms)) * shape[2] + moves.source
     cell = (group * shape[3] + np.minimum(moves.duration, _LONGEST)) * shape[4] + moves.kind
-    counts = np.bincount(cell, minlength=np.prod(shape)).reshape(*shape[:3], -1)[:, :, :-1]
+    # Scaled so that the weighted counts hold about as much evidence as the sample does.
+    weights = moves.weights * moves.weights.sum() / (moves.weights @ moves.weights)
+    counts = np.bincount(cell, weights[moves.user], np.prod(shape))
+    counts = counts.reshape(*shape[:3], -1)[:, :, :-1]
     exposure, first_exposure = counts.sum(axis=0)
     ended, first_ended = counts[1]
 

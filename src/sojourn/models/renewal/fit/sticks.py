@@ -12,9 +12,10 @@ from scipy.special import xlogy
 
 from sojourn.core.arrays import Bools, Floats, Ints
 from sojourn.inference.logistic import Logistic, choose_ridges
+from sojourn.models.renewal.fit.backfitting import Backfitting
 from sojourn.models.renewal.fit.rows import Rows
 from sojourn.models.renewal.moves import Moves, spike_columns
-from sojourn.models.renewal.terms import Block, Stick
+from sojourn.models.renewal.terms import MAX_COEFFICIENT, Block, Stick
 
 # The prior standard deviation of each block's coefficients, which the data then adjust.
 _USUAL_DEVIATION: dict[Block, float] = {
@@ -23,16 +24,17 @@ _USUAL_DEVIATION: dict[Block, float] = {
     "spikes": 3,
     "anniversary": 0.5,
     "age": 0.2,
-    "weekday": 0.2,
-    "month": 0.2,
     "features": 0.2,
     "plans": 0.2,
     "current": 0.2,
     "current_fading": 0.2,
     "later": 0.2,
     "later_fading": 0.2,
+    "silent": 0.5,
 }
-# Each round fits roughly, then chooses the ridges again and looks for spikes.
+# Where a column separates the outcomes, the evidence would loosen its block's ridge without end.
+_LARGEST_DEVIATION = 3.0
+# Each round fits roughly, chooses the ridges again, looks for spikes and refits the shared odds.
 _ROUNDS = 2
 _SPIKES_A_ROUND = 4
 _ROUGH_TOLERANCE, _FINE_TOLERANCE = 0.3, 1e-3
@@ -45,8 +47,10 @@ class StickFit(NamedTuple):
     converged: bool
 
 
-def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> StickFit:
-    """Fit a stick's coefficients to `rows`.
+def fit_stick(
+    moves: Moves, stick: Stick, rows: Rows, backfitting: Backfitting | None, start: Stick | None
+) -> StickFit:
+    """Fit a stick's coefficients to `rows`, in turn with its shared odds if it has them.
 
     `start` only shortens the search. Its spikes and ridges are not reused, since they may rest on
     later data.
@@ -70,8 +74,15 @@ def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> St
     for _ in range(_ROUNDS):
         found = problem.climb(point, ridge, _ROUGH_TOLERANCE)
         ridge = choose_ridges(found, ridge, block[varies], usual)
+        ridge = np.maximum(ridge, np.maximum(usual[block[varies]], _LARGEST_DEVIATION) ** -2.0)
         added = _find_spikes(problem, found.points[0], duration, rows.tally, stick.spikes)
         stick = stick.model_copy(update={"spikes": (*stick.spikes, *added)})
+        if backfitting and stick.shared:
+            shared, departures = backfitting.refit(
+                stick.shared, problem.chances(found.points[0])[0]
+            )
+            stick = stick.model_copy(update={"shared": shared})
+            problem = replace(problem, offset=backfitting.offsets(shared))
         if added:
             spikes = spike_columns(stick, duration)[-len(added) :]
             problem = replace(problem, design=np.vstack([problem.design, spikes]))
@@ -80,9 +91,12 @@ def fit_stick(moves: Moves, stick: Stick, rows: Rows, start: Stick | None) -> St
         block = np.append(block, np.full(len(added), len(columns) - 1))
         varies = np.append(varies, np.ones(len(added), np.bool_))
     found = problem.climb(point, ridge, _FINE_TOLERANCE)
+    if backfitting and stick.shared:
+        shared = backfitting.settle(stick.shared, departures, problem.chances(found.points[0])[0])
+        stick = stick.model_copy(update={"shared": shared})
 
     values, errors = np.zeros(len(block)), usual[block]
-    values[varies] = found.points[0].round(_DECIMALS)
+    values[varies] = found.points[0].clip(-MAX_COEFFICIENT, MAX_COEFFICIENT).round(_DECIMALS)
     errors[varies] = np.sqrt(np.linalg.inv(-found.hessians[0]).diagonal()).round(_DECIMALS)
     coefficients = {
         name: tuple(values[block == index].tolist())
@@ -115,7 +129,7 @@ def _starting_point(
 
 
 def _find_spikes(
-    problem: Logistic, point: Floats, duration: Ints, tally: Ints, known: tuple[int, ...]
+    problem: Logistic, point: Floats, duration: Ints, tally: Floats, known: tuple[int, ...]
 ) -> list[int]:
     """Durations that the fit misses by more than chance would, given how many were tried."""
     chance, weight = problem.chances(point)[0], problem.weight
