@@ -1,136 +1,138 @@
-"""The renewal family beside the paper's model and a multiclass LightGBM, on state logs.
+"""The default forecast of spell and state logs, beside Kaplan-Meier and LightGBM.
 
-Usage: python benchmarks/states.py [part of a log's name ...]
+    python benchmarks/states.py [--methods sojourn kaplan_meier lightgbm] [--logs NAME ...]
+
+Each log has four cut-offs, evenly spaced from its middle to one horizon before its end. A forecast
+sees only the rows that began before its cut-off, and none of their later ends. A method may also
+be the path of a Python that has another release of sojourn.
 """
 
-import sys
-import time
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
 
-import lightgbm
 import numpy as np
-from states_data import EVERYONE, LOGS
+import pandas as pd
+from states_data import LOGS
+from states_peers import boosted, kaplan_meier
+from states_release import TABLES, forecast_tables
 
-from sojourn.core.graph import Graph
-from sojourn.inference import fit
-from sojourn.models.renewal.fit.fitting import fit_renewal
+import sojourn
+from sojourn.core.statistics import Statistics
 
-TRAINING_ROWS = 300_000
-
-
-def renewal(past, graph, options, horizon):
-    model = fit_renewal(past, graph, options, threads=1)
-    assert model.converged
-    return model.posterior(past).distribution(np.arange(1, horizon + 1))
+CUTOFFS = 4
+PEERS = {"kaplan_meier": kaplan_meier, "lightgbm": boosted}
 
 
-def paper(past, graph, options, horizon):
-    model = fit([lambda: past], graph, options.model_copy(update={"family": "mixture"}), threads=1)
-    return model.posterior(past).distribution(np.arange(1, horizon + 1))
+class Task(NamedTuple):
+    """One cut-off of one log."""
+
+    job: dict
+    rows: pd.DataFrame
+    """What was known at `as_of`."""
+    as_of: str
+    states: list[str]
+    ids: list[str]
+    past: Statistics
+    """The users of `ids`, who are those seen before `as_of`."""
+    actual: np.ndarray
+    """(users, horizon, states) whether each of them was in each state."""
+    everyone: np.ndarray
+    """(horizon, states) counts that include the users who came later."""
 
 
-def boosted(past, graph, options, horizon):
-    """The state at each step, learned from all earlier cut-offs and stopped on held-out users."""
-    sequences, random = past.sequences, np.random.default_rng(0)
-    describe = describer(past, len(graph.states), options.features)
-    entries = random.integers(len(sequences.states), size=20 * TRAINING_ROWS)
-    steps = random.integers(1, horizon + 1, size=len(entries))
-    known = entries + steps < sequences.offsets[sequences.user[entries] + 1]
-    pairs = random.permutation(np.unique((entries * (horizon + 1) + steps)[known]))
-    entries, steps = np.divmod(pairs[:TRAINING_ROWS], horizon + 1)
-    rows, labels = describe(entries, steps), sequences.states[entries + steps]
-    held = sequences.user[entries] % 5 == 0
-    settings = {
-        "objective": "multiclass",
-        "num_class": len(graph.states),
-        "learning_rate": 0.08,
-        "min_data_in_leaf": 50,
-        "lambda_l2": 10,
-        "feature_fraction": 0.7,
-        "num_threads": 1,
-        "verbose": -1,
-    }
-    trial = lightgbm.train(
-        settings,
-        lightgbm.Dataset(rows[~held], labels[~held]),
-        400,
-        [lightgbm.Dataset(rows[held], labels[held])],
-        callbacks=[lightgbm.early_stopping(15, verbose=False)],
-    )
-    model = lightgbm.train(settings, lightgbm.Dataset(rows, labels), trial.best_iteration)
-    last = sequences.offsets[1:] - 1
-    ahead = [describe(last, np.full(len(last), step + 1)) for step in range(horizon)]
-    return np.stack([model.predict(it, num_threads=1) for it in ahead], axis=1)
+def read_users(job, rows, as_of):
+    """The states, the users' ids and their statistics."""
+    run = sojourn.summarize(job, rows, as_of=as_of)
+    parts = list(run.summary.read_users())
+    ids = [user for part in parts for user in part.user_id.to_pylist()]
+    statistics = Statistics.concatenate([part.statistics for part in parts])
+    return list(run.manifest.states), list(map(str, ids)), statistics
 
 
-def describer(past, size, features):
-    """LightGBM is told all that the renewal family is, anniversaries included."""
-    sequences = past.sequences
-    state, user, period = sequences.states.astype(int), sequences.user, sequences.period
-    index, begin = np.arange(len(state)), sequences.offsets[user]
-    moved = (index > begin) & (state != np.roll(state, 1))
-    start = np.maximum.accumulate(np.where(moved | (index == begin), index, 0))
-    flows = [moved, sequences.days, *(state == it for it in range(size))]
-    totals = np.pad(np.cumsum(flows, axis=1, dtype=np.int32), ((0, 0), (1, 0)))
-    codes = [np.unique(past.features[it].astype(str), return_inverse=True)[1] for it in features]
-
-    def describe(entries, steps):
-        now, spent = period[entries], entries - start[entries]
-        began, cut, then = (sequences.clock.names(it) for it in (now - spent, now, now + steps))
-        months = [(it - began).astype(int) / 30.4375 for it in (cut, then)]
-        if sequences.clock.period == "month":
-            months = [it.round() for it in months]
-        columns = [
-            state[entries],
-            np.where(start[entries] > begin[entries], state[start[entries] - 1], -1),
-            steps,
-            spent,
-            spent + steps,
-            now - sequences.signup[user[entries]],
-            months[0] % 12,
-            months[1] % 12,
-            months[1] // 1 - months[0] // 1,
-            months[1] // 12 - months[0] // 12,
-            cut.astype("M8[M]").astype(int) % 12,
-            then.astype("M8[M]").astype(int) % 12,
-            *(it[user[entries]] for it in codes),
-        ]
-        for window in 1, 4, 13, len(state):
-            first = np.maximum(entries + 1 - window, begin[entries])
-            columns += [*(totals[:, entries + 1] - totals[:, first]) / (entries + 1 - first)]
-        return np.array(columns, np.float32).T
-
-    return describe
+def known_at(rows, as_of):
+    rows = rows[rows["time"] < as_of]
+    return rows.assign(end=rows["end"].where(rows["end"] < as_of)) if "end" in rows else rows
 
 
-def compare(snapshot, graph, options, horizon, cut, method):
-    """Log loss per user and period, the error of the totals by state, and CPU seconds."""
-    sequences, past = snapshot.sample(*EVERYONE).sequences, snapshot.at(cut).sample(*EVERYONE)
-    users = sequences.first < cut
-    entries = (sequences.offsets[:-1] + cut - sequences.first)[users, None] + np.arange(horizon)
-    actual = np.eye(len(graph.states), dtype=bool)[sequences.states[entries]]
-    began = time.process_time()
-    forecast = method(past, graph, options, horizon)
-    seconds = time.process_time() - began
-    # The floor spares the paper's model an infinite loss on a move that it never saw.
-    loss = -np.log(np.maximum(forecast[actual], 1e-6)).mean()
-    return loss, np.abs((forecast - actual).sum(axis=0)).sum() / actual.sum(), seconds
+def tasks(log, cutoffs=CUTOFFS):
+    rows = log.rows()
+    job = log.job(rows)
+    all_states, all_ids, whole = read_users(job, rows, log.end)
+    sequences = whole.sequences
+    first, end = sequences.first.min(), sequences.end.max()
+    state = np.full((len(all_ids), end - first), -1, np.int8)
+    state[sequences.user, sequences.period - first] = sequences.states
+    for cutoff in np.linspace((first + end) // 2, end - log.horizon, cutoffs).round().astype(int):
+        as_of = str(sequences.clock.names(cutoff))
+        known = known_at(rows, as_of)
+        states, ids, past = read_users(job, known, as_of)
+        future = state[:, cutoff - first :][:, : log.horizon, None]
+        is_in = future == [all_states.index(name) for name in states]
+        actual = is_in[pd.Index(all_ids).get_indexer(ids)]
+        yield Task(job, known, as_of, states, ids, past, actual, is_in.sum(axis=0))
 
 
-def main(wanted):
-    print("| Log | Horizon | Cut-offs | Paper | LightGBM | Renewal |\n" + "|---" * 6 + "|")
-    for name, (load, horizon, cuts) in LOGS.items():
-        if wanted and not any(it in name for it in wanted):
-            continue
-        snapshot, states, options = load()
-        sample = snapshot.sample(*EVERYONE)
-        graph = Graph(states, np.ones((len(states), len(states)), bool), continuous=False)
-        end, cells = int(sample.sequences.end.max()), []
-        renewal(sample[:50], graph, options, 1)  # Compiling is not timed.
-        for method in paper, boosted, renewal:
-            scores = [compare(snapshot, graph, options, horizon, end - it, method) for it in cuts]
-            cells.append("{:.4f} / {:.3f} / {:.1f} s".format(*np.mean(scores, axis=0)))
-        print(f"| {name} | {horizon} | {len(cuts)} | {' | '.join(cells)} |", flush=True)
+def tables_of_release(python, task):
+    script = Path(__file__).with_name("states_release.py")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "job.json").write_text(json.dumps(task.job))
+        task.rows.to_parquet(Path(folder, "rows.parquet"), index=False)
+        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        subprocess.run([python, script, folder, task.as_of], check=True, env=environment)
+        return [pd.read_parquet(Path(folder, f"{name}.parquet")) for name in TABLES]
+
+
+def forecast(task, method):
+    """The default's chances for each known user, and its totals with new users."""
+    if method == "sojourn":
+        tables = forecast_tables(task.job, task.rows, task.as_of)
+        users, totals = (table.to_pandas() for table in tables)
+    else:
+        users, totals = tables_of_release(method, task)
+    users = users.astype({"user_id": str})
+    by_state = [
+        users.pivot(index="user_id", columns="horizon", values=f"p_{state}").loc[task.ids]
+        for state in task.states
+    ]
+    totals = totals.pivot(index="horizon", columns="state", values="expected")[task.states]
+    return np.stack(by_state, axis=2), totals.to_numpy()
+
+
+def totals_error(expected, actual):
+    return np.abs(expected - actual).sum() / actual.sum()
+
+
+def score(task, method):
+    """Log loss per user and period, and the errors of the known users' totals and of everyone's."""
+    all_error = np.nan
+    if method in PEERS:
+        chances = PEERS[method](task.past, len(task.states), len(task.everyone))
+    else:
+        chances, totals = forecast(task, method)
+        all_error = totals_error(totals, task.everyone)
+    loss = -np.log(np.maximum(chances[task.actual], 1e-6)).mean()
+    known_error = totals_error(chances.sum(axis=0), task.actual.sum(axis=0))
+    return loss, known_error, all_error
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--methods", nargs="+", default=["sojourn", *PEERS])
+    parser.add_argument("--logs", nargs="+", default=[log.name for log in LOGS])
+    arguments = parser.parse_args()
+    print("| Log | Method | Log loss | Totals, known users | Totals, all |")
+    print("|---" * 5 + "|")
+    for log in (log for log in LOGS if log.name in arguments.logs):
+        scores = [[score(task, method) for method in arguments.methods] for task in tasks(log)]
+        for method, means in zip(arguments.methods, np.mean(scores, axis=0), strict=True):
+            cells = "{:.4f} | {:.4f} | {:.4f}".format(*means).replace("nan", "")
+            print(f"| {log.name} | {method} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
