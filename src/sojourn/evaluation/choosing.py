@@ -103,8 +103,9 @@ def _fit_with_backtest(
             model = replace(model, partner=Partner(partner, weight))
             note += f" The forecast gives that a weight of {weight:.0%}."
 
-    # Only drift's shared odds can be shifted.
-    if spec.is_auto and hasattr(fitted, "shifted") and spec.retained.sum() == 1:
+    # Only drift's shared odds can be shifted. The series alone would take a spike for a new level.
+    can_lean = spec.is_auto and hasattr(fitted, "shifted") and spec.retained.sum() == 1
+    if can_lean and not backtest.actuals.end_in_spike(backtest.calendar):
         lean = SeriesLean(
             backtest,
             spec.retained,

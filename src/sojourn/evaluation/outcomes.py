@@ -13,6 +13,7 @@ from sojourn.evaluation.baselines import smoothed_total
 from sojourn.evaluation.scores import UserScores
 from sojourn.forecasting.measures.measure import KnownUsers, Measure
 from sojourn.models.calendar import Calendar
+from sojourn.models.signups import Signups
 from sojourn.sessions.derive import SessionizedBucket
 from sojourn.sessions.snapshot import Snapshot
 
@@ -54,6 +55,12 @@ class Actuals:
         observed = self.observed[: cutoff - self.opening]
         known = np.maximum.accumulate(np.arange(len(observed)) * observed)
         return type(self)(self.totals[known], self.signups[known], observed, self.opening)
+
+    def end_in_spike(self, calendar: Calendar) -> bool:
+        """Whether the last period is in a spike of signups."""
+        unobserved = self.opening + np.flatnonzero(~self.observed)
+        spikes = Signups.of(self.signups, self.opening, calendar, unobserved).spikes
+        return bool(spikes) and spikes[-1].end == self.opening + len(self.signups)
 
     def smoothed(self, steps: int, calendar: Calendar, retained: Bools) -> Floats:
         """(steps, states): each retained state's series forecast alone. Others stay flat."""
