@@ -30,7 +30,7 @@ LOG = "id,date\na,2024-01-05\nb,2024-01-09\na,2024-02-11\n,2024-02-12\nb,soon\nb
 
 # Python's own connections are audited. A port, Python's or gRPC's, shows among the open files.
 WATCHED = """
-import os, pathlib, sys
+import contextlib, os, pathlib, sys
 from sojourn.cli import main
 from sojourn.core import progress
 
@@ -40,8 +40,10 @@ sys.addaudithook(lambda event, _: event in reaching and used.append(event))
 
 class Watch:
     def begin(self, *_):
-        links = (os.path.realpath(path) for path in pathlib.Path("/proc/self/fd").glob("*"))
-        used.extend(link for link in links if "socket:" in link)
+        for path in pathlib.Path("/proc/self/fd").glob("*"):
+            with contextlib.suppress(FileNotFoundError):  # Another thread has just closed it.
+                if "socket:" in (link := os.readlink(path)):
+                    used.append(link)
     advance = begin
 
 try:
