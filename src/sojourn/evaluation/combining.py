@@ -108,7 +108,7 @@ class SeriesLean:
 
     def _fading(self, steps: int) -> Floats:
         """(steps,) the share of its weight that the series keeps at each horizon."""
-        horizon, periods = np.arange(1, steps + 1), self.backtest.periods
+        horizon, periods = np.arange(1, steps + 1), self.backtest.actuals.periods
         within_reach = np.minimum(_SERIES_REACH * self.backtest.calendar.pace / horizon, 1) ** 2
         return within_reach * periods / (periods + _SERIES_LENGTH * horizon)
 

@@ -47,7 +47,7 @@ class InnerBacktest:
         actuals = Actuals.of(sample, threads)
         future = Future(replace(future.query, tolerance=_QUERY_TOLERANCE))
 
-        periods, end = int(actuals.totals.any(axis=1).sum()), int(snapshot.window.end)
+        periods, end = actuals.periods, int(snapshot.window.end)
         span = min(max(2 * future.steps, 4), periods // 2, periods - _LEAST_HISTORY)
         cutoffs = np.unique(end - np.ceil(span * np.arange(1, _CUTOFFS + 1) / _CUTOFFS).astype(int))
         evaluations = [
@@ -61,16 +61,11 @@ class InnerBacktest:
         return Calendar(self.sample.window.clock, self.future.query.calendar)
 
     @property
-    def periods(self) -> int:
-        """How many the log has, from its first with a user."""
-        return int(self.actuals.totals.any(axis=1).sum())
-
-    @property
     def history_seen(self) -> float:
-        """The share of those that come before the first cut-off."""
+        """The share of the log's periods that come before the first cut-off."""
         end = self.sample.window.end
         held_out = end - self.evaluations[0].snapshot.window.end if self.evaluations else 0
-        return 1 - held_out / self.periods
+        return 1 - held_out / self.actuals.periods
 
     def run(
         self, candidates: Sequence[Candidate], threads: int | None

@@ -50,6 +50,11 @@ class Actuals:
         observed = ~np.isin(snapshot.window.periods[:-1], snapshot.spec.unobserved)
         return cls(np.sum(totals, axis=0), np.sum(signups, axis=0), observed, opening)
 
+    @property
+    def periods(self) -> int:
+        """How many the log has, from its first with a user."""
+        return int(self.totals.any(axis=1).sum())
+
     def before(self, cutoff: int) -> Self:
         """What was known at a cut-off. A period of an outage repeats the last one observed."""
         observed = self.observed[: cutoff - self.opening]
